@@ -1,0 +1,1 @@
+//! An MCP OAuth client that is safe to run twice.

@@ -1,0 +1,4 @@
+//! A fake OAuth and MCP server that races real client processes and judges what they did.
+
+pub mod document;
+pub mod history;

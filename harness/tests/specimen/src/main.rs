@@ -1,0 +1,3 @@
+//! A client with switchable flaws.
+
+fn main() {}

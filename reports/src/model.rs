@@ -1,0 +1,252 @@
+//! What `report.json` holds. Every other form of a report is rendered from this.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// The version of the format that this crate writes.
+pub const FORMAT: u32 = 1;
+
+/// One run of the harness against one client.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Report {
+    /// The version of this format.
+    pub format: u32,
+    /// The seed of the generated plans.
+    pub seed: u64,
+    /// How many generated plans or explored schedules ran.
+    pub plans: u64,
+    /// The client that was judged.
+    pub target: Target,
+    /// The version of grantlab.
+    #[serde(default)]
+    pub harness: String,
+    /// The MCP revision that the client was judged by.
+    #[serde(default)]
+    pub revision: String,
+    /// The command line of the run.
+    #[serde(default)]
+    pub command: String,
+    /// Which part of a split run this is.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shard: Option<Shard>,
+    /// The wall time of the run.
+    #[serde(default)]
+    pub seconds: f64,
+    /// What a reader must know to weigh the verdicts, such as the scope of an exploration.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<String>,
+    /// Each written case that ran, and each distinct failure among the generated plans.
+    pub cases: Vec<Case>,
+    /// Every rule of the revision.
+    #[serde(default)]
+    pub rules: Vec<Rule>,
+    /// How often each situation really occurred.
+    #[serde(default)]
+    pub coverage: Vec<Situation>,
+}
+
+/// A client under test.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Target {
+    /// Its name.
+    pub name: String,
+    /// Its version, if it states one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub version: Option<String>,
+    /// What the adapter supplies in place of the client, such as the token store.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub note: Option<String>,
+}
+
+/// Part `index` of `count`, counted from 1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Shard {
+    /// Which part.
+    pub index: u32,
+    /// How many parts there are.
+    pub count: u32,
+}
+
+/// The result of one case.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Case {
+    /// `area/name`, with `+variant` after it for a variant. A generated failure is `generated/RULE`.
+    pub id: String,
+    /// What the case stages.
+    #[serde(default)]
+    pub title: String,
+    /// The judgement.
+    pub verdict: Verdict,
+    /// What the verdict means for the gate.
+    #[serde(default)]
+    pub standing: Standing,
+    /// Why the case is inconclusive or not applicable, or why the baseline or the level accepts it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    /// The rules that the case was written to exercise.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub proves: Vec<String>,
+    /// The rules that were broken.
+    #[serde(default)]
+    pub findings: Vec<Finding>,
+    /// What happened, in order. Kept only for failed and inconclusive cases.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub timeline: Vec<Entry>,
+    /// The end of what the client's processes printed, with secrets replaced by their symbols.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub logs: Vec<Log>,
+    /// A command that runs this case again.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub replay: Option<String>,
+    /// For a failure among generated plans, how it was found and shrunk.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub counterexample: Option<Counterexample>,
+}
+
+/// The judgement of one case.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Verdict {
+    /// The situation occurred and no rule was broken.
+    Pass,
+    /// A rule was broken.
+    Fail,
+    /// No rule was broken, but the situation did not occur or the control did not work.
+    #[default]
+    Inconclusive,
+    /// The case needs a feature that the target lacks.
+    NotApplicable,
+}
+
+/// What a verdict means for the gate.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Standing {
+    /// Nothing to act on.
+    #[default]
+    Clear,
+    /// Failed or inconclusive, but the baseline lists it or it is below the gate's level.
+    Accepted,
+    /// Failed or inconclusive, and nothing accepts it. This fails the gate.
+    Unexpected,
+    /// The baseline lists a failure that no longer happens. This fails the gate.
+    Stale,
+}
+
+/// One broken rule.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Finding {
+    /// The rule's id.
+    pub rule: String,
+    /// The rule's level in the judged revision.
+    pub level: Level,
+    /// What happened, and to whom.
+    pub message: String,
+    /// The `seq` of the timeline entries that show it. The last is the offence.
+    #[serde(default)]
+    pub witnesses: Vec<u64>,
+}
+
+/// How binding a rule is, from the most binding to the least.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Level {
+    /// A specification says MUST.
+    Must,
+    /// A specification says SHOULD.
+    Should,
+    /// This project's own bar; failing it violates no specification.
+    Practice,
+}
+
+/// One line of a timeline. Lanes are processes (`a`, `b`), `browser`, `mcp`, `issuer A`, `issuer B` and `stranger`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Entry {
+    /// Its place in the one order of the run.
+    pub seq: u64,
+    /// Milliseconds since the case began.
+    pub millis: u64,
+    /// What sort of thing happened.
+    pub kind: EntryKind,
+    /// The lane where it happened or began; none for a step of the plan, which spans all lanes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub from: Option<String>,
+    /// The lane that a message went to.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub to: Option<String>,
+    /// A short description, with symbolic secrets: `refresh RT1@A`, `200 AT2@A RT2@A`.
+    pub text: String,
+    /// For a reply, a hold or a loss, the `seq` of its request.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub request: Option<u64>,
+}
+
+/// What sort of thing a timeline entry is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum EntryKind {
+    /// The harness changed the world: tokens expired, the issuer moved.
+    Step,
+    /// A request arrived.
+    Request,
+    /// A reply was delivered.
+    Reply,
+    /// A gate began to hold a request, until its reply or its loss.
+    Hold,
+    /// A request ended with no reply: the harness cut the connection, or the client gave up.
+    Loss,
+    /// A process was killed.
+    Kill,
+    /// Something else happened to a process: it was asked to call, it waits, it answered.
+    Note,
+}
+
+/// The end of one process's output.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Log {
+    /// The process's lane.
+    pub process: String,
+    /// What it printed.
+    pub text: String,
+}
+
+/// How a failure among generated plans was found and shrunk.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Counterexample {
+    /// The saved plan, as a case file.
+    pub plan: String,
+    /// How many generated plans broke this rule.
+    pub found_in: u64,
+    /// How many steps the shrunk plan has.
+    pub steps: u64,
+    /// How many replays of the shrunk plan were run.
+    pub replays: u64,
+    /// How many of them broke the rule again.
+    pub reproduced: u64,
+}
+
+/// One rule, and how much of the run exercised it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Rule {
+    /// `area.name`.
+    pub id: String,
+    /// Its level in the judged revision.
+    pub level: Level,
+    /// What it demands.
+    pub requirement: String,
+    /// Where that is written.
+    pub source: String,
+    /// How to meet it.
+    pub fix: String,
+    /// In how many cases and plans its situation occurred. A rule with none is inconclusive.
+    pub exercised: u64,
+}
+
+/// How often one situation occurred.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Situation {
+    /// A short description, such as "overlap reached".
+    pub name: String,
+    /// In how many cases and plans it occurred.
+    pub count: u64,
+}
