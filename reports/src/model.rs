@@ -145,6 +145,9 @@ pub struct Finding {
     /// The `seq` of the timeline entries that show it. The last is the offence.
     #[serde(default)]
     pub witnesses: Vec<u64>,
+    /// Whether the gate accepts this finding, though its case may fail the gate for another.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub accepted: bool,
 }
 
 /// How binding a rule is, from the most binding to the least.

@@ -1,0 +1,96 @@
+//! The words that all forms of a report share, and the cleaning of words that others wrote.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use crate::{Counterexample, Level, Report, Target, Verdict};
+
+/// Others' text as one harmless line: whatever could move the cursor, start a line or reorder the letters is
+/// spelt out as an escape.
+pub fn plain(text: &str) -> Cow<'_, str> {
+    if !text.contains(is_active) {
+        return Cow::Borrowed(text);
+    }
+    let mut line = String::with_capacity(text.len());
+    for character in text.chars() {
+        match character {
+            '\t' => line.push(' '),
+            _ if is_active(character) => line.extend(character.escape_default()),
+            _ => line.push(character),
+        }
+    }
+    Cow::Owned(line)
+}
+
+/// Control characters, Unicode's line and direction marks, and the two code points that XML forbids.
+fn is_active(character: char) -> bool {
+    character.is_control()
+        || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
+}
+
+/// At most `limit` characters, with an ellipsis where some were cut.
+pub(crate) fn clip(text: &str, limit: usize) -> Cow<'_, str> {
+    match text.chars().nth(limit) {
+        None => Cow::Borrowed(text),
+        Some(_) => text.chars().take(limit.saturating_sub(1)).chain(['…']).collect(),
+    }
+}
+
+/// `1 plan`, `10,000 plans`.
+pub(crate) fn counted(count: u64, noun: &str) -> String {
+    format!("{} {noun}{}", grouped(count), if count == 1 { "" } else { "s" })
+}
+
+/// `10,000`.
+pub(crate) fn grouped(number: u64) -> String {
+    match number {
+        ..1000 => number.to_string(),
+        _ => format!("{},{:03}", grouped(number / 1000), number % 1000),
+    }
+}
+
+impl Report {
+    /// `200 plans · seed 7 · 3.1 s`, with the shard if this is one.
+    pub(crate) fn extent(&self) -> String {
+        let shard = self.shard.map(|shard| format!(" · shard {}/{}", shard.index, shard.count)).unwrap_or_default();
+        format!("{} · seed {}{shard} · {:.1} s", counted(self.plans, "plan"), self.seed, self.seconds)
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", plain(&self.name))?;
+        self.version.iter().try_for_each(|version| write!(f, " {}", plain(version)))
+    }
+}
+
+impl fmt::Display for Level {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Must => "MUST",
+            Self::Should => "SHOULD",
+            Self::Practice => "PRACTICE",
+        })
+    }
+}
+
+impl fmt::Display for Verdict {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Pass => "pass",
+            Self::Fail => "fail",
+            Self::Inconclusive => "inconclusive",
+            Self::NotApplicable => "not applicable",
+        })
+    }
+}
+
+impl fmt::Display for Counterexample {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "found in {}, shrunk to {}", counted(self.found_in, "plan"), counted(self.steps, "step"))?;
+        if self.replays > 0 {
+            write!(f, ", failed again in {} of {}", self.reproduced, counted(self.replays, "replay"))?;
+        }
+        Ok(())
+    }
+}
