@@ -239,6 +239,9 @@ pub struct Rule {
     pub requirement: String,
     /// Where that is written.
     pub source: String,
+    /// What goes wrong for users when it is broken.
+    #[serde(default)]
+    pub why: String,
     /// How to meet it.
     pub fix: String,
     /// In how many cases and plans its situation occurred. A rule with none is inconclusive.
