@@ -2,3 +2,5 @@
 
 pub mod document;
 pub mod history;
+pub mod preset;
+pub mod world;

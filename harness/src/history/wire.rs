@@ -99,6 +99,8 @@ pub enum Endpoint {
     Device,
     /// The page where a user enters a device's code.
     Verify,
+    /// Where the consent page sends the user's answer.
+    Consent,
     /// Token revocation.
     Revoke,
     /// Token introspection.
@@ -116,8 +118,11 @@ pub struct Reply {
     pub status: u16,
     /// The headers, with lower-case names.
     pub headers: Fields,
-    /// The body if it is JSON or a form, or the last message of an event stream; otherwise null.
+    /// The body if it is JSON or a form, the last message of an event stream, or the parameters of a redirect to the
+    /// client's callback; otherwise null.
     pub json: Value,
+    /// The length of the body, in bytes.
+    pub size: usize,
     /// The tokens, codes and client credentials that it carries.
     pub issued: Vec<Secret>,
     /// The refresh token that this request spent, if it got a successor.
@@ -130,10 +135,12 @@ pub struct Reply {
     pub patched: bool,
     /// Why the world refused, if it did.
     pub refusal: Option<Refusal>,
+    /// The same in words.
+    pub reason: Option<String>,
 }
 
 /// Why a world refused a request, whatever a patch then made of the reply.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Refusal {
     /// Nothing is served at this address.

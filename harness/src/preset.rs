@@ -1,0 +1,130 @@
+//! Named server behaviours: quirks, vendors that combine them, and users' own files.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::LazyLock;
+
+use grantlab_suites::{QUIRKS, VENDORS};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use toml::{Table, Value};
+
+use crate::document::{Document, DocumentError, did_you_mean, from_table, merge};
+use crate::world::Config;
+
+/// A preset file.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "kebab-case", deny_unknown_fields)]
+pub struct Preset {
+    /// What the server does.
+    pub description: String,
+    /// What a good client does about it.
+    pub advice: String,
+    /// Whom it was reported of.
+    pub seen_at: Vec<String>,
+    /// The reports, as URLs.
+    pub sources: Vec<String>,
+    /// Other presets that it builds on, in order: names, or paths from this file's folder.
+    pub include: Vec<String>,
+    /// What it sets on top of those.
+    pub world: Config,
+}
+
+/// A preset that grantlab ships with.
+#[derive(Clone, Copy, Debug)]
+pub struct BuiltIn {
+    /// What it is called.
+    pub name: &'static str,
+    /// The area of a quirk; none for a vendor.
+    pub area: Option<&'static str>,
+    /// Its file.
+    pub text: &'static str,
+}
+
+impl BuiltIn {
+    /// Every vendor and quirk, by name.
+    pub fn all() -> impl Iterator<Item = Self> {
+        BUILT_IN.values().copied()
+    }
+
+    /// The vendor or quirk of this name.
+    pub fn find(name: &str) -> Option<Self> {
+        BUILT_IN.get(name).copied()
+    }
+
+    /// Parses it.
+    pub fn preset(self) -> Result<Preset, DocumentError> {
+        Document::new(self.name, self.text).parse()
+    }
+}
+
+/// Lays presets over each other in order, and then `overlay`. Patches add up; any other value replaces the one below.
+///
+/// A preset is the name of a vendor or a quirk, or the path of a file, which has a slash or ends in `.toml`.
+pub fn resolve(presets: &[String], overlay: &Table) -> Result<Config, DocumentError> {
+    let mut layers = Layers::default();
+    presets.iter().try_for_each(|preset| layers.include(preset, Path::new("")))?;
+    lay(&mut layers.world, overlay);
+    let config: Config = from_table(layers.world)?;
+    match config.patches.iter().find_map(|patch| patch.contradiction()) {
+        Some(contradiction) => Err(DocumentError(contradiction.to_owned())),
+        None => Ok(config),
+    }
+}
+
+/// Lays one `world` table over another, as [`resolve`] does.
+pub fn lay(world: &mut Table, overlay: &Table) {
+    let earlier = world.remove("patches");
+    merge(world, overlay);
+    match (earlier, world.get_mut("patches")) {
+        (Some(Value::Array(earlier)), Some(Value::Array(later))) => drop(later.splice(..0, earlier)),
+        (Some(earlier), None) => drop(world.insert("patches".to_owned(), earlier)),
+        _ => {}
+    }
+}
+
+#[derive(Default)]
+struct Layers {
+    world: Table,
+    /// Each preset counts once, so that shared quirks do not patch twice and a cycle ends.
+    seen: Vec<String>,
+}
+
+const MOST_PRESETS: usize = 256;
+
+impl Layers {
+    fn include(&mut self, name: &str, folder: &Path) -> Result<(), DocumentError> {
+        let path = folder.join(name);
+        let (key, document) = if name.ends_with(".toml") || name.contains(std::path::is_separator) {
+            (path.canonicalize().unwrap_or_else(|_| path.clone()).display().to_string(), Document::read(&path)?)
+        } else {
+            let hint = || did_you_mean(name, BUILT_IN.keys().copied());
+            let unknown = || DocumentError(format!("there is no vendor or quirk `{name}`{}", hint()));
+            (name.to_owned(), Document::new(name, BuiltIn::find(name).ok_or_else(unknown)?.text))
+        };
+        if self.seen.contains(&key) {
+            return Ok(());
+        }
+        if self.seen.len() == MOST_PRESETS {
+            return Err(DocumentError(format!("a world has at most {MOST_PRESETS} presets")));
+        }
+        self.seen.push(key);
+        // The typed parse blames a line; the untyped one says which keys are set.
+        for included in document.parse::<Preset>()?.include {
+            let within = |error: DocumentError| DocumentError(format!("{name}: {error}"));
+            self.include(&included, path.parent().unwrap_or(folder)).map_err(within)?;
+        }
+        if let Some(Value::Table(world)) = document.parse::<Table>()?.get("world") {
+            lay(&mut self.world, world);
+        }
+        Ok(())
+    }
+}
+
+static BUILT_IN: LazyLock<BTreeMap<&str, BuiltIn>> = LazyLock::new(|| {
+    let preset = |(path, text): (&'static str, &'static str)| {
+        let (area, name) = path.split_once('/').map_or((None, path), |(area, name)| (Some(area), name));
+        (name, BuiltIn { name, area, text })
+    };
+    QUIRKS.documents().chain(VENDORS.documents()).map(preset).collect()
+});
