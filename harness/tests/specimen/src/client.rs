@@ -119,6 +119,7 @@ impl Client {
                 Ok(result) => return scope::settle(self, &grant).map(|()| result),
                 Err(Rejection::Failed(failure)) => return Err(failure),
                 Err(Rejection::NeedsScope(challenge)) if RefreshesToStepUp.on() => challenge,
+                Err(Rejection::NeedsScope(challenge)) if self.is_outdated(&grant)? => challenge,
                 Err(Rejection::NeedsScope(challenge)) => return scope::step_up(self, &grant, &challenge),
                 Err(Rejection::Unauthorized(challenge)) => challenge,
             };
@@ -153,6 +154,11 @@ impl Client {
             Err(_) if grant.usable() => Ok(Renewal::unchanged(grant)),
             outcome => outcome,
         }
+    }
+
+    /// Whether a peer has stored another token since, perhaps after the very step-up that this one lacks.
+    fn is_outdated(&self, grant: &Grant) -> Outcome<bool> {
+        Ok(self.store.grant()?.is_some_and(|stored| stored.access_token != grant.access_token))
     }
 
     fn grant(&self) -> Outcome<Grant> {

@@ -97,7 +97,7 @@ flaws! {
     MigrationUnexplained "issuer.set-aside" "Asks for a login after a migration without saying why."
     LegacyRecordLoggedOut "issuer.legacy-record" "Asks for a login when the grant names no issuer."
     LegacyRecordNeverPinned "issuer.legacy-record" "Lets a grant without an issuer go anywhere, and never gives it one."
-    IssExceptionTooWide "issuer.exception-scoped" "Excuses a missing iss for any issuer that begins like the excepted one."
+    IssExceptionTooWide "issuer.exception-scoped" "Excuses a missing iss for lookalikes of the excepted issuer."
     IssExceptionExcusesWrong "issuer.exception-scoped" "Excuses even a wrong iss for the excepted issuer."
 
     RefreshWidensScope "refresh.request" "Asks for an extra scope in a refresh."
