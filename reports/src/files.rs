@@ -1,14 +1,101 @@
-//! Saves a report in all its forms.
+//! Saves a report in all its forms, and reads one back.
 
+use std::fs::{self, File};
+use std::io::{self, Read};
 use std::path::Path;
-use std::{fs, io};
 
-use crate::Report;
+use serde::Deserialize;
+
+use crate::text::plain;
+use crate::{FORMAT, Report, Standing, Verdict, badge, html, junit, markdown};
+
+/// The largest report that is read.
+pub const MAX_BYTES: u64 = 128 << 20;
 
 impl Report {
-    /// Writes `report.json` into `dir`, which is created if need be.
+    /// Writes `report.json`, `report.html`, `report.md`, `junit.xml` and `badge.svg` into `dir`, which is created
+    /// if need be.
     pub fn write_to(&self, dir: &Path) -> io::Result<()> {
-        fs::create_dir_all(dir)?;
-        fs::write(dir.join("report.json"), serde_json::to_string_pretty(self)? + "\n")
+        save(dir, "report.json", &(serde_json::to_string_pretty(self)? + "\n"))?;
+        save(dir, "report.html", &html::render(self))?;
+        save(dir, "report.md", &markdown::render(self))?;
+        save(dir, "junit.xml", &junit::render(self))?;
+        save(dir, "badge.svg", &badge::render(self))
     }
+
+    /// Reads a `report.json` of this format or an older one.
+    pub fn read(path: &Path) -> Result<Self, ReadError> {
+        Self::parse_file(path).map_err(|fault| ReadError { name: path.display().to_string(), fault })
+    }
+
+    fn parse_file(path: &Path) -> Result<Self, Fault> {
+        #[derive(Deserialize)]
+        struct Header {
+            format: u32,
+        }
+
+        let mut bytes = Vec::new();
+        File::open(path)?.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
+        if bytes.len() as u64 > MAX_BYTES {
+            return Err(Fault::TooLarge);
+        }
+        let json = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
+        // Nothing else in a newer report need look as it does now, so its format is read apart.
+        if let Ok(Header { format }) = serde_json::from_slice(json)
+            && format > FORMAT
+        {
+            return Err(Fault::Newer(format));
+        }
+        let mut report: Self = serde_json::from_slice(json)?;
+        for case in &mut report.cases {
+            // `standing` is optional, and leaving it out must not get a failure past the gate.
+            if case.standing == Standing::Clear && matches!(case.verdict, Verdict::Fail | Verdict::Inconclusive) {
+                case.standing = Standing::Unexpected;
+            }
+        }
+        Ok(report)
+    }
+}
+
+/// The JSON Schema of `report.json`.
+pub fn schema() -> String {
+    format!("{:#}\n", schemars::schema_for!(Report).as_value())
+}
+
+/// Why a saved report was refused.
+#[derive(Debug, thiserror::Error)]
+#[error("{} {}", plain(.name), plain(&.fault.to_string()))]
+pub struct ReadError {
+    name: String,
+    fault: Fault,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Fault {
+    #[error("cannot be read: {0}")]
+    Unreadable(#[from] io::Error),
+    #[error("is larger than {} MiB, the limit for a report", MAX_BYTES >> 20)]
+    TooLarge,
+    #[error("is truncated: it ends at line {0}, before the report does")]
+    Truncated(usize),
+    #[error("is in format {0}, and this version of grantlab reads up to format {FORMAT}; install a newer one")]
+    Newer(u32),
+    #[error("is not a grantlab report (JSON in UTF-8): {0}")]
+    Foreign(serde_json::Error),
+}
+
+impl From<serde_json::Error> for Fault {
+    fn from(error: serde_json::Error) -> Self {
+        if error.is_eof() { Self::Truncated(error.line()) } else { Self::Foreign(error) }
+    }
+}
+
+/// Replaces the file in one step, since it may be the only copy of the report that is being rendered again.
+pub(crate) fn save(dir: &Path, name: &str, text: &str) -> io::Result<()> {
+    let (path, draft) = (dir.join(name), dir.join(format!(".{name}.{}", std::process::id())));
+    let saved = fs::create_dir_all(dir).and_then(|()| fs::write(&draft, text)).and_then(|()| fs::rename(&draft, &path));
+    saved.map_err(|error| {
+        fs::remove_file(&draft).ok();
+        io::Error::new(error.kind(), format!("{}: {error}", path.display()))
+    })
 }

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::fmt;
 
-use crate::{Counterexample, Level, Report, Target, Verdict};
+use crate::{Counterexample, Level, Log, Report, Target, Verdict};
 
 /// Others' text as one harmless line: whatever could move the cursor, start a line or reorder the letters is
 /// spelt out as an escape.
@@ -49,7 +49,50 @@ pub(crate) fn grouped(number: u64) -> String {
     }
 }
 
+/// `a, b, c and 12 more`, given the first few of `total` names.
+pub(crate) fn some_of(names: impl IntoIterator<Item = impl AsRef<str>>, total: usize) -> String {
+    let named: Vec<_> = names.into_iter().take(3).map(|name| clip(&plain(name.as_ref()), 80).into_owned()).collect();
+    match total - named.len() {
+        0 => named.join(", "),
+        more => format!("{} and {} more", named.join(", "), grouped(more as u64)),
+    }
+}
+
+/// Text of several lines. All but the first are marked, so that none can pass for ours or for a command to CI.
+pub(crate) fn quoted_lines(text: &str) -> impl Iterator<Item = String> {
+    text.lines().enumerate().map(|(index, line)| format!("{}{}", if index > 0 { "│ " } else { "" }, plain(line)))
+}
+
+impl Log {
+    /// The lines that say something, without the client's own colours.
+    pub(crate) fn lines(&self) -> impl Iterator<Item = String> {
+        let lines = self.text.lines().map(|line| anstream::adapter::strip_str(line).to_string());
+        lines.filter(|line| !line.trim().is_empty()).map(|line| clip(&plain(&line), 1000).into_owned())
+    }
+
+    /// `b │ invalid_grant`.
+    pub(crate) fn labelled_lines(&self) -> impl Iterator<Item = String> {
+        self.lines().map(|line| format!("{} │ {line}", plain(&self.process)))
+    }
+}
+
 impl Report {
+    /// What a reader needs to repeat the run.
+    pub(crate) fn facts(&self) -> Vec<(&'static str, String)> {
+        let facts = [
+            ("Client", self.target.to_string()),
+            ("grantlab", plain(&self.harness).into_owned()),
+            ("MCP revision", plain(&self.revision).into_owned()),
+            ("Seed", self.seed.to_string()),
+            ("Command", plain(&self.command).into_owned()),
+        ];
+        facts.into_iter().filter(|(_, value)| !value.is_empty()).collect()
+    }
+
+    pub(crate) fn all_notes(&self) -> impl Iterator<Item = &String> {
+        self.target.note.iter().chain(&self.notes)
+    }
+
     /// `200 plans · seed 7 · 3.1 s`, with the shard if this is one.
     pub(crate) fn extent(&self) -> String {
         let shard = self.shard.map(|shard| format!(" · shard {}/{}", shard.index, shard.count)).unwrap_or_default();

@@ -4,28 +4,17 @@ use std::fmt::{self, Write};
 
 use anstyle::{AnsiColor, Style};
 
-use crate::problem::{Kind, Problem};
+use crate::summary::{Kind, Part, Problem};
 pub use crate::text::plain;
-use crate::text::{counted, grouped};
-use crate::{Case, Report, Verdict};
+use crate::text::{counted, grouped, quoted_lines};
+use crate::{Report, Situation, Verdict};
 
 /// The whole report: a count for each area, one example of each problem, what was covered, and the outcome.
 pub fn render(report: &Report) -> String {
-    fmt_to_string(|out| {
-        heading(out, report)?;
-        areas(out, report)?;
-        problems(out, report)?;
-        notes(out, report)?;
-        coverage(out, report)?;
-        let (style, word) = if report.passes_gate() { (GREEN, "PASS") } else { (RED, "FAIL") };
-        let style = style.bold();
-        writeln!(out, "{style}{word}{style:#}  {} {DIM}· {}{DIM:#}", report.outcome(), report.extent())
-    })
-}
-
-fn fmt_to_string(write: impl FnOnce(&mut String) -> fmt::Result) -> String {
     let mut out = String::new();
-    write(&mut out).expect("a string takes any text");
+    for section in [heading, areas, problems, notes, coverage, outcome] {
+        section(&mut out, report).expect("a string takes any text");
+    }
     out
 }
 
@@ -84,46 +73,23 @@ fn headline(out: &mut String, problem: &Problem) -> fmt::Result {
 }
 
 fn story(out: &mut String, problem: &Problem) -> fmt::Result {
-    for line in problem.message().lines() {
-        writeln!(out, "  {}", plain(line))?;
-    }
-    for witness in problem.witnesses() {
-        let style = if witness.is_offence { RED } else { Style::new() };
-        writeln!(out, "    {style}{}{style:#}", witness.line)?;
-    }
-    for line in problem.last_words() {
-        writeln!(out, "    {DIM}{line}{DIM:#}")?;
-    }
-    for line in problem.fix().unwrap_or_default().lines() {
-        writeln!(out, "  {}", plain(line))?;
-    }
-    if let Some(counterexample) = &problem.example.counterexample {
-        writeln!(out, "  {DIM}{counterexample}{DIM:#}")?;
-    }
-    if !problem.others.is_empty() {
-        writeln!(out, "  {DIM}also in {}{DIM:#}", plain(&some_of(&problem.others)))?;
-    }
-    if let Some(replay) = &problem.example.replay {
-        writeln!(out, "  replay: {CYAN}{}{CYAN:#}", plain(replay))?;
+    for (part, line) in problem.lines() {
+        let style = match part {
+            Part::Prose | Part::Witness => Style::new(),
+            Part::Offence => RED,
+            Part::Log | Part::Aside => DIM,
+            Part::Replay => CYAN,
+        };
+        writeln!(out, "  {style}{line}{style:#}")?;
     }
     writeln!(out)
 }
 
-/// `fence/a, fence/b, fence/c and 12 more`.
-pub(crate) fn some_of(cases: &[&Case]) -> String {
-    let named: Vec<_> = cases.iter().take(MOST_NAMED).map(|case| case.id.as_str()).collect();
-    match cases.len() - named.len() {
-        0 => named.join(", "),
-        more => format!("{} and {} more", named.join(", "), grouped(more as u64)),
-    }
-}
-
 fn notes(out: &mut String, report: &Report) -> fmt::Result {
-    let notes: Vec<_> = report.target.note.iter().chain(&report.notes).collect();
-    for note in &notes {
-        writeln!(out, "{CYAN}note:{CYAN:#} {}", note.lines().map(plain).collect::<Vec<_>>().join("\n      "))?;
+    for note in report.all_notes() {
+        writeln!(out, "{CYAN}note:{CYAN:#} {}", quoted_lines(note).collect::<Vec<_>>().join("\n      "))?;
     }
-    if notes.is_empty() { Ok(()) } else { writeln!(out) }
+    if report.all_notes().next().is_some() { writeln!(out) } else { Ok(()) }
 }
 
 fn coverage(out: &mut String, report: &Report) -> fmt::Result {
@@ -135,8 +101,13 @@ fn coverage(out: &mut String, report: &Report) -> fmt::Result {
     let (rules, situations) = (report.rules.len(), report.coverage.len());
     let covered = format!("{exercised} of {rules} rules and {} of {situations} situations", occurred.len());
     writeln!(out, "{BOLD}Covered{BOLD:#} {covered}")?;
-    let cell = |situation: &&crate::Situation| (None, plain(&situation.name).into_owned(), grouped(situation.count));
+    let cell = |situation: &&Situation| (None, plain(&situation.name).into_owned(), grouped(situation.count));
     grid(out, &occurred.iter().take(MOST_SITUATIONS).map(cell).collect::<Vec<_>>())
+}
+
+fn outcome(out: &mut String, report: &Report) -> fmt::Result {
+    let (style, word) = if report.passes_gate() { (GREEN.bold(), "PASS") } else { (RED.bold(), "FAIL") };
+    writeln!(out, "{style}{word}{style:#}  {} {DIM}· {}{DIM:#}", report.outcome(), report.extent())
 }
 
 /// Lays out names with their figures, down each of as many columns as fit.
@@ -158,7 +129,7 @@ fn grid(out: &mut String, cells: &[(Option<Verdict>, String, String)]) -> fmt::R
     writeln!(out)
 }
 
-fn mark(verdict: Verdict) -> String {
+pub(crate) fn mark(verdict: Verdict) -> String {
     let (style, sign) = match verdict {
         Verdict::Pass => (GREEN, '✓'),
         Verdict::Fail => (RED, '✗'),
@@ -171,11 +142,10 @@ fn mark(verdict: Verdict) -> String {
 const WIDTH: usize = 100;
 const MOST_IN_FULL: usize = 8;
 const MOST_IN_SHORT: usize = 40;
-const MOST_NAMED: usize = 3;
 const MOST_SITUATIONS: usize = 12;
 
-const BOLD: Style = Style::new().bold();
-const DIM: Style = Style::new().dimmed();
+pub(crate) const BOLD: Style = Style::new().bold();
+pub(crate) const DIM: Style = Style::new().dimmed();
 const RED: Style = AnsiColor::Red.on_default();
 const GREEN: Style = AnsiColor::Green.on_default();
 const YELLOW: Style = AnsiColor::Yellow.on_default();

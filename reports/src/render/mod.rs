@@ -1,0 +1,8 @@
+//! The forms in which a report is shown.
+
+pub mod badge;
+pub mod github;
+pub mod html;
+pub mod junit;
+pub mod markdown;
+pub mod terminal;
