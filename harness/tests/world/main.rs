@@ -1,0 +1,10 @@
+//! The fake servers, through their public interfaces.
+
+mod grants;
+mod mcp;
+mod migration;
+mod patches;
+mod presets;
+mod probe;
+mod rotation;
+mod secrets;
