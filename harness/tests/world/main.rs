@@ -6,5 +6,6 @@ mod migration;
 mod patches;
 mod presets;
 mod probe;
+mod reference;
 mod rotation;
 mod secrets;
