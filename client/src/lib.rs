@@ -1,1 +1,56 @@
 //! An MCP OAuth client that is safe to run twice.
+//!
+//! Any number of processes can share one login. A refresh token is never presented concurrently, never again after
+//! a known outcome, and never to an issuer other than the one that granted it.
+//!
+//! ```no_run
+//! use mcp_grant::{Connection, Home};
+//!
+//! # async fn example() -> mcp_grant::Result<()> {
+//! let server = Home::locate(None)?.server("linear")?;
+//! let connection = Connection::new(server);
+//! for tool in connection.list_tools().await? {
+//!     println!("{}", tool["name"]);
+//! }
+//! connection.close().await;
+//! mcp_grant::settle().await;
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! | To | Use |
+//! |---|---|
+//! | find, add, enable and list servers | [`Home`] |
+//! | log in | [`Server::begin_login`] and [`Server::finish_login`], with [`Server::listen`] for a loopback redirect; [`Server::begin_device_login`]; [`Server::login_as_client`] |
+//! | speak MCP | [`Connection`], or [`proxy()`] for a host on stdio |
+//! | bring your own MCP transport | [`Server::send`], or [`Server::access_token`] |
+//! | see how a server is doing | [`Server::status`] (offline), [`Server::check`], [`Server::diagnose`] |
+//!
+//! Nothing here opens a browser or reads a terminal. When a person has to act, the error's kind is
+//! [`ErrorKind::LoginNeeded`]. Warnings and traces go to [`tracing`], without secrets.
+
+mod config;
+mod doctor;
+mod error;
+mod home;
+mod login;
+mod mcp;
+mod net;
+mod oauth;
+mod proxy;
+mod secret;
+mod server;
+mod store;
+mod text;
+
+pub use config::{Auth, Flow, OAuthSettings, Protocol, SendResource, Settings, Verification};
+pub use doctor::{Diagnosis, Step, Verdict};
+pub use error::{Error, ErrorKind, LoginReason, Result};
+pub use home::{Home, WatchedServer};
+pub use login::{DeviceLogin, Listener, Logout, PendingLogin};
+pub use mcp::{Connection, Health};
+pub use oauth::{AuthMethod, Stray};
+pub use proxy::proxy;
+pub use secret::Secret;
+pub use server::{Server, State, Status, settle};
+pub use text::printable;

@@ -1,0 +1,98 @@
+//! The command line: arguments in, text and an exit status out. All the work is the library's.
+
+mod args;
+mod browser;
+mod login;
+mod process;
+mod servers;
+mod usage;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser};
+use mcp_grant::{Error, Home, printable};
+
+use args::{Args, Command};
+
+pub(crate) fn main() -> ExitCode {
+    let args = Args::parse();
+    process::log_to_stderr(args.verbose);
+    let status = process::run(dispatch(args)).unwrap_or_else(|error| report(&error));
+    ExitCode::from(status as u8)
+}
+
+/// The exit status. Clap exits with 2 by itself on a usage error.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Exit {
+    Done = 0,
+    Failed = 1,
+    LoginNeeded = 3,
+    Interrupted = 130,
+}
+
+impl Exit {
+    fn of(error: &Error) -> Self {
+        if error.needs_login() { Self::LoginNeeded } else { Self::Failed }
+    }
+}
+
+async fn dispatch(args: Args) -> anyhow::Result<Exit> {
+    let profile = args.profile.as_deref();
+    let home = match args.home {
+        Some(root) => Home::at(root, profile),
+        None if args.hermes => Home::hermes(profile),
+        None => Home::locate(profile),
+    }?;
+    match args.command {
+        Command::Add { name, url, headers, no_auth } => servers::add(&home, &name, &url, &headers, no_auth),
+        Command::Remove { name } => servers::remove(&home, &name).await,
+        Command::Enable { name } => servers::set_enabled(&home, &name, true),
+        Command::Disable { name } => servers::set_enabled(&home, &name, false),
+        Command::List { json } => servers::list(&home, json),
+        Command::Login(login) => login::login(&home, login).await,
+        Command::Reauth { name, all: _, no_browser } => login::reauth(&home, name.as_deref(), no_browser).await,
+        Command::Logout { name } => login::logout(&home.server(&name)?).await,
+        Command::Test { name, json } => usage::test(&home, &name, json).await,
+        Command::Doctor { name, json } => usage::doctor(&home.server(&name)?, json).await,
+        Command::Token { name } => usage::token(&home.server(&name)?).await,
+        Command::Call { name, tool, arguments } => usage::call(home.server(&name)?, &tool, arguments.as_deref()).await,
+        Command::Proxy { name } => {
+            mcp_grant::proxy(home.watch(&name)?, io::stdin(), io::stdout()).await?;
+            Ok(Exit::Done)
+        }
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Args::command(), env!("CARGO_BIN_NAME"), &mut script);
+            print(String::from_utf8_lossy(&script).trim_end())
+        }
+    }
+}
+
+fn report(error: &anyhow::Error) -> Exit {
+    // A reader such as `head` has simply seen enough.
+    if error.downcast_ref::<io::Error>().is_none_or(|cause| cause.kind() != io::ErrorKind::BrokenPipe) {
+        tell(format!("error: {}", printable(&format!("{error:#}"))));
+    }
+    error.downcast_ref().map_or(Exit::Failed, Exit::of)
+}
+
+/// A command's result, on stdout.
+fn print(text: impl AsRef<str>) -> anyhow::Result<Exit> {
+    writeln!(io::stdout(), "{}", text.as_ref())?;
+    Ok(Exit::Done)
+}
+
+/// JSON leaves some of the characters that steer a terminal unescaped.
+fn print_json(value: &impl serde::Serialize) -> anyhow::Result<Exit> {
+    let mut text = serde_json::to_string_pretty(value)?;
+    for c in ('\u{7f}'..='\u{9f}').filter(|_| !text.is_ascii() || text.contains('\u{7f}')).collect::<Vec<_>>() {
+        text = text.replace(c, &format!("\\u{:04x}", u32::from(c)));
+    }
+    print(text)
+}
+
+/// A remark for the person, on stderr, where a failure to write is no reason to stop.
+fn tell(text: impl AsRef<str>) {
+    let _ = writeln!(io::stderr(), "{}", text.as_ref());
+}

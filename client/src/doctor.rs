@@ -1,0 +1,235 @@
+//! Finds out why a server does not work, one step at a time.
+
+use std::fmt;
+
+use serde::Serialize;
+
+use crate::error::{Error, ErrorKind, LoginReason, Result};
+use crate::oauth::{Challenge, same_but_for_slashes};
+use crate::store::Summary;
+use crate::text::{excerpt, printable};
+use crate::{Flow, Secret, Server};
+
+/// What [`Server::diagnose`] found. It holds no secret.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Diagnosis {
+    /// The steps that were taken, in order.
+    pub steps: Vec<Step>,
+    /// The conclusion.
+    pub verdict: Verdict,
+    /// What to do about it.
+    pub next: String,
+}
+
+/// One step of a diagnosis.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Step {
+    /// `discovery`, `issuer`, `stored token`, `refresh`, `new token`, or `call` for a server without OAuth.
+    pub name: &'static str,
+    /// Whether it went well.
+    pub ok: bool,
+    /// What was seen.
+    pub detail: String,
+}
+
+/// The conclusion of a diagnosis.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+#[non_exhaustive]
+pub enum Verdict {
+    /// The stored token, or the static header, works.
+    TokenOk,
+    /// The stored token had ended, and a refresh gave one that works.
+    RefreshFixed,
+    /// The issuer refreshes, but the server refuses even the new token.
+    SessionRevoked,
+    /// The issuer no longer accepts the refresh token.
+    RefreshDead,
+    /// The server names another issuer than the one that made the grant.
+    IssuerChanged,
+    /// No token is stored.
+    NotLoggedIn,
+    /// The token has ended, and there is no refresh token.
+    TokenExpired,
+    /// The tokens were granted for another URL.
+    UrlChanged,
+    /// The client file is missing, so nothing can be refreshed.
+    ClientMissing,
+    /// The server wants a scope that the grant lacks.
+    ScopeMissing,
+    /// A firewall or a login wall answers in the server's place.
+    Blocked,
+    /// A server is unreachable or failing.
+    Unreachable,
+    /// A stored file is damaged, or the store cannot be locked or written.
+    StoreFault,
+    /// The server is disabled, or a setting is wrong.
+    ConfigFault,
+    /// A server refuses the request, or breaks the protocol.
+    ServerFault,
+}
+
+impl Verdict {
+    /// Whether the server works now.
+    pub fn is_healthy(self) -> bool {
+        matches!(self, Self::TokenOk | Self::RefreshFixed)
+    }
+
+    /// Whether a new login is the cure.
+    pub fn needs_login(self) -> bool {
+        use Verdict::*;
+        matches!(
+            self,
+            SessionRevoked
+                | RefreshDead
+                | IssuerChanged
+                | NotLoggedIn
+                | TokenExpired
+                | UrlChanged
+                | ClientMissing
+                | ScopeMissing
+        )
+    }
+
+    fn of(error: &Error) -> Self {
+        match error.kind() {
+            ErrorKind::LoginNeeded(LoginReason::LoggedOut) => Self::NotLoggedIn,
+            ErrorKind::LoginNeeded(LoginReason::Expired) => Self::TokenExpired,
+            ErrorKind::LoginNeeded(LoginReason::RefreshDead) => Self::RefreshDead,
+            ErrorKind::LoginNeeded(LoginReason::TokenRefused) => Self::SessionRevoked,
+            ErrorKind::LoginNeeded(LoginReason::IssuerChanged) => Self::IssuerChanged,
+            ErrorKind::LoginNeeded(LoginReason::UrlChanged) => Self::UrlChanged,
+            ErrorKind::LoginNeeded(LoginReason::ClientMissing) => Self::ClientMissing,
+            ErrorKind::LoginNeeded(LoginReason::MoreScope) => Self::ScopeMissing,
+            ErrorKind::Config | ErrorKind::Disabled => Self::ConfigFault,
+            ErrorKind::Store => Self::StoreFault,
+            ErrorKind::Unavailable => Self::Unreachable,
+            ErrorKind::Blocked => Self::Blocked,
+            ErrorKind::Untrusted | ErrorKind::Refused | ErrorKind::Protocol => Self::ServerFault,
+        }
+    }
+}
+
+impl fmt::Display for Verdict {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+impl Server {
+    /// Checks discovery, the issuer, the stored token, a refresh and the new token, as far as it has to.
+    ///
+    /// It refreshes only if the stored token has failed, and through the fence, so the result is always saved.
+    /// Unlike a call, it gives a refresh token that is marked dead one more try.
+    pub async fn diagnose(&self) -> Diagnosis {
+        let mut exam = Exam { server: self, steps: Vec::new() };
+        let verdict = exam.run().await.unwrap_or_else(|error| Verdict::of(&error));
+        Diagnosis { steps: exam.steps, verdict, next: self.next_action(verdict) }
+    }
+
+    fn next_action(&self, verdict: Verdict) -> String {
+        let keeps_dying = self.store().sibling().is_ok_and(|sibling| sibling.losses.len() >= 2);
+        let login = format!("Run: {}", self.command("login"));
+        match verdict {
+            Verdict::TokenOk => "Nothing.".to_owned(),
+            Verdict::RefreshFixed => "Nothing: the new token is saved.".to_owned(),
+            Verdict::RefreshDead if !keeps_dying => login,
+            Verdict::RefreshDead | Verdict::SessionRevoked => format!(
+                "{login} (if this keeps happening and the vendor offers an API key, \
+                 put that in `headers` as `Authorization` and remove `auth: oauth`)"
+            ),
+            Verdict::IssuerChanged => format!("Make sure that the new issuer is the vendor's. {login}"),
+            verdict if verdict.needs_login() => login,
+            Verdict::Blocked => "Set `oauth.user_agent`, or ask the operator to let this client in.".to_owned(),
+            Verdict::Unreachable => "Check the network and the URL, and try later. Your login is untouched.".to_owned(),
+            _ => "Put right what the failed step names.".to_owned(),
+        }
+    }
+}
+
+struct Exam<'a> {
+    server: &'a Server,
+    steps: Vec<Step>,
+}
+
+impl Exam<'_> {
+    async fn run(&mut self) -> Result<Verdict> {
+        let server = self.server;
+        if !server.settings().uses_oauth() || !server.settings().enabled {
+            return self.call("call", None).await.map(|()| Verdict::TokenOk);
+        }
+        let discovered = server.discover().await;
+        let shown = discovered.as_ref().map(|(found, _)| format!("the issuer is {}", excerpt(&found.authority.issuer)));
+        // A stored login works without discovery, so the exam goes on.
+        let discovery = self.record("discovery", shown.map_err(Error::clone));
+
+        let Some(summary) = server.store().summary().or_else(|error| self.fail("stored token", error))? else {
+            discovery?;
+            if server.settings().oauth.flow != Flow::ClientCredentials {
+                return self.fail("stored token", server.logged_out());
+            }
+            return self.try_new_token(server.access_token().await).await;
+        };
+        let bound = summary.binding.as_ref().map(|binding| binding.url.as_str());
+        server.require_url(bound).or_else(|error| self.fail("stored token", error))?;
+        let (found, challenge) = discovered.ok().unzip();
+        let listed = found.map(|found| match found.resource {
+            Some(resource) => resource.authorization_servers,
+            None => vec![found.authority.listed_as],
+        });
+        let issuer = listed.map_or(Ok(()), |listed| self.compare_issuer(&summary, &listed));
+
+        let stored = match summary.access.is_expired() {
+            true => self.fail("stored token", server.login_needed(LoginReason::TokenRefused, "it has expired")),
+            false => self.call("stored token", Some(summary.access.token.clone())).await,
+        };
+        issuer?;
+        match stored {
+            Ok(()) => Ok(Verdict::TokenOk),
+            Err(error) if error.kind() == ErrorKind::LoginNeeded(LoginReason::TokenRefused) => {
+                let challenge: Option<Challenge> = error.challenge().cloned().or(challenge.flatten());
+                self.try_new_token(server.insist_on_refresh(summary.access, challenge).await).await
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    fn compare_issuer(&mut self, summary: &Summary, listed: &[String]) -> Result<()> {
+        let outcome = match summary.pin.authority().map(|pinned| pinned.listed_as) {
+            None => Ok("none is on record for the grant".to_owned()),
+            Some(pinned) if listed.iter().any(|entry| same_but_for_slashes(entry, &pinned)) => {
+                Ok(format!("the grant is from {pinned}, which the server still names"))
+            }
+            Some(pinned) => Err(self.server.login_needed(
+                LoginReason::IssuerChanged,
+                format_args!("the grant is from {pinned}, but the server names {}", excerpt(&listed.join(", "))),
+            )),
+        };
+        self.record("issuer", outcome)
+    }
+
+    async fn try_new_token(&mut self, token: Result<Secret>) -> Result<Verdict> {
+        self.record(
+            "refresh",
+            token.as_ref().map(|_| "got a new token, and saved it".to_owned()).map_err(Error::clone),
+        )?;
+        self.call("new token", token.ok()).await.map(|()| Verdict::RefreshFixed)
+    }
+
+    async fn call(&mut self, name: &'static str, token: Option<Secret>) -> Result<()> {
+        let health = self.server.check_with(token).await;
+        self.record(name, health.map(|health| format!("accepted; the server has {} tools", health.tools.len())))
+    }
+
+    fn record(&mut self, name: &'static str, outcome: Result<String>) -> Result<()> {
+        let detail = outcome.as_ref().map_or_else(|error| error.cause().to_owned(), |detail| printable(detail));
+        self.steps.push(Step { name, ok: outcome.is_ok(), detail });
+        outcome.map(drop)
+    }
+
+    fn fail<T>(&mut self, name: &'static str, error: Error) -> Result<T> {
+        self.record(name, Err(error.clone())).and(Err(error))
+    }
+}

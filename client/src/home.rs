@@ -1,0 +1,204 @@
+//! The directory that holds the configuration and the tokens.
+
+use std::env;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use crate::config::{self, Config, Edit};
+use crate::error::{Result, error};
+use crate::store::{self, Store};
+use crate::text::without_bom;
+use crate::{Auth, Logout, Server, Settings, Status};
+
+/// One profile's `config.yaml`, `.env` and `mcp-tokens/`. The layout is that of the Hermes agent.
+#[derive(Clone, Debug)]
+pub struct Home {
+    root: PathBuf,
+    profile: Option<String>,
+}
+
+impl Home {
+    /// The home named by `MCP_GRANT_HOME`, or else the one in the platform's usual place.
+    pub fn locate(profile: Option<&str>) -> Result<Self> {
+        let root = variable("MCP_GRANT_HOME").or_else(usual_root);
+        Self::at(root.ok_or_else(|| error!(Config, "cannot tell where your home is; set MCP_GRANT_HOME"))?, profile)
+    }
+
+    /// The Hermes agent's home, so that one login serves both programs.
+    pub fn hermes(profile: Option<&str>) -> Result<Self> {
+        let root = variable("HERMES_HOME").or_else(|| match cfg!(windows) {
+            true => Some(variable("LOCALAPPDATA")?.join("hermes")),
+            false => Some(env::home_dir()?.join(".hermes")),
+        });
+        Self::at(root.ok_or_else(|| error!(Config, "cannot tell where Hermes' home is; set HERMES_HOME"))?, profile)
+    }
+
+    /// The home in this directory. With no profile given, a file `active_profile` there may name one.
+    pub fn at(root: impl Into<PathBuf>, profile: Option<&str>) -> Result<Self> {
+        let root = root.into();
+        let active = profile.map(str::to_owned).or_else(|| {
+            let text = fs::read_to_string(root.join("active_profile")).ok()?;
+            Some(without_bom(&text).trim().to_owned()).filter(|name| !name.is_empty())
+        });
+        match active {
+            Some(name) if !is_profile_name(&name) => Err(error!(
+                Config,
+                "{name:?} is not a profile name: use up to 64 of a-z, 0-9, _ and -, starting with a letter or digit"
+            )),
+            profile => Ok(Self { root, profile }),
+        }
+    }
+
+    /// The profile's own directory.
+    pub fn dir(&self) -> PathBuf {
+        match self.profile() {
+            DEFAULT_PROFILE => self.root.clone(),
+            name => self.root.join("profiles").join(name),
+        }
+    }
+
+    /// The profile's name, which is `default` for the root itself.
+    pub fn profile(&self) -> &str {
+        self.profile.as_deref().unwrap_or(DEFAULT_PROFILE)
+    }
+
+    /// The server configured under this name.
+    pub fn server(&self, name: &str) -> Result<Server> {
+        Ok(self.server_with(name, Config::read(&self.dir())?.settings(name)?))
+    }
+
+    /// A server with settings made in code. Its tokens are kept here under this name, like any other's.
+    pub fn server_with(&self, name: &str, settings: Settings) -> Server {
+        Server::new(self.clone(), name, settings)
+    }
+
+    /// Every configured remote server in the file's order, or what is wrong with its entry.
+    pub fn servers(&self) -> Result<Vec<(String, Result<Server>)>> {
+        let config = Config::read(&self.dir())?;
+        let server = |name: &str| config.settings(name).map(|settings| self.server_with(name, settings));
+        Ok(config.names().map(|name| (name.to_owned(), server(name))).collect())
+    }
+
+    /// The state of every configured server, from the files alone.
+    pub fn statuses(&self) -> Result<Vec<Status>> {
+        let status = |(name, server): (String, Result<Server>)| match server {
+            Ok(server) => server.status(),
+            Err(error) => Status::broken(name, &error),
+        };
+        Ok(self.servers()?.into_iter().map(status).collect())
+    }
+
+    /// The server configured under this name, following later changes to the configuration.
+    pub fn watch(&self, name: &str) -> Result<WatchedServer> {
+        Ok(WatchedServer { stamp: self.stamp(), server: self.server(name)?, is_removed: false })
+    }
+
+    /// Adds a server to `config.yaml`, unless it is there with this URL already, and says whether it was new.
+    /// Header values are written as given, so name a secret as `${VARIABLE}`.
+    pub fn add(&self, name: &str, url: &str, auth: Auth, headers: &[(String, String)]) -> Result<bool> {
+        config::edit(&self.dir(), name, Edit::Add { url, auth, headers })
+    }
+
+    /// Logs out of a server, and removes its entry and its files.
+    pub async fn remove(&self, name: &str) -> Result<Logout> {
+        let config = Config::read(&self.dir())?;
+        config.require(name)?;
+        // Another entry that shares the files still needs them, and a broken entry gives no way to revoke.
+        let logout = match config.settings(name) {
+            Ok(settings) => self.server_with(name, settings).logout().await?,
+            Err(_) if config.rival(name).is_some() => Logout::NotLoggedIn,
+            Err(error) => Logout::NotRevoked(error),
+        };
+        if config.rival(name).is_none() {
+            self.store(name).fence(store::lock_deadline()).await?.erase()?;
+        }
+        config::edit(&self.dir(), name, Edit::Remove)?;
+        Ok(logout)
+    }
+
+    /// Sets `enabled` in a server's entry. Its tokens stay.
+    pub fn set_enabled(&self, name: &str, enabled: bool) -> Result<()> {
+        config::edit(&self.dir(), name, Edit::SetEnabled(enabled)).map(drop)
+    }
+
+    pub(crate) fn store(&self, name: &str) -> Store {
+        Store::new(self.dir().join("mcp-tokens"), name)
+    }
+
+    /// A command line that acts on this server in this home, from any shell.
+    pub(crate) fn command(&self, verb: &str, name: &str) -> String {
+        let root = self.root.to_string_lossy();
+        let mut words = vec!["mcp-grant", verb, name];
+        if let Some(profile) = &self.profile {
+            words.extend(["--profile", profile]);
+        }
+        if Some(&self.root) != usual_root().as_ref() {
+            words.extend(["--home", &root]);
+        }
+        shlex::try_join(words.iter().copied()).unwrap_or_else(|_| words.join(" "))
+    }
+
+    fn stamp(&self) -> Stamp {
+        let of = |file: &Path| fs::metadata(file).ok().map(|about| (about.modified().ok(), about.len()));
+        let dir = self.dir();
+        [config::FILE, config::ENV_FILE].map(|file| of(&dir.join(file)))
+    }
+}
+
+/// A server whose settings follow `config.yaml` and `.env`.
+#[derive(Debug)]
+pub struct WatchedServer {
+    stamp: Stamp,
+    server: Server,
+    is_removed: bool,
+}
+
+impl WatchedServer {
+    /// The server as it is configured now. While the files cannot be understood, as in the middle of an edit, the
+    /// last good settings hold.
+    pub fn current(&mut self) -> Result<&Server> {
+        let (home, name) = (self.server.home().clone(), self.server.name().to_owned());
+        let stamp = home.stamp();
+        if stamp != self.stamp {
+            self.stamp = stamp;
+            let settings = Config::read(&home.dir()).and_then(|config| {
+                self.is_removed = config.require(&name).is_err();
+                config.settings(&name)
+            });
+            match settings {
+                Ok(settings) if settings != *self.server.settings() => self.server = home.server_with(&name, settings),
+                Ok(_) => {}
+                Err(error) => tracing::warn!("{error}"),
+            }
+        }
+        match self.is_removed {
+            true => Err(error!(Config, "{name} has been removed from the configuration")),
+            false => Ok(&self.server),
+        }
+    }
+}
+
+type Stamp = [Option<(Option<SystemTime>, u64)>; 2];
+
+fn usual_root() -> Option<PathBuf> {
+    let parent = if cfg!(windows) {
+        variable("LOCALAPPDATA")?
+    } else if cfg!(target_os = "macos") {
+        env::home_dir()?.join("Library/Application Support")
+    } else {
+        variable("XDG_CONFIG_HOME").or_else(|| Some(env::home_dir()?.join(".config")))?
+    };
+    Some(parent.join("mcp-grant"))
+}
+
+fn variable(name: &str) -> Option<PathBuf> {
+    env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
+}
+
+fn is_profile_name(name: &str) -> bool {
+    let plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
+    name.len() <= 64 && name.starts_with(plain) && name.chars().all(|c| plain(c) || c == '_' || c == '-')
+}
+
+const DEFAULT_PROFILE: &str = "default";

@@ -1,0 +1,188 @@
+//! The authorization code flow, in two halves that may run in different processes.
+
+use serde::{Deserialize, Serialize};
+use url::Url;
+
+use crate::error::{Result, error};
+use crate::net::is_loopback;
+use crate::oauth::{Discovered, Expected, Stray};
+use crate::secret::unguessable;
+use crate::server::to_the_end;
+use crate::store::{Login, now};
+use crate::{Secret, Server};
+
+/// A login that waits for the user's browser. It holds the PKCE verifier, and is used up by finishing it.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct PendingLogin {
+    authorization_url: String,
+    expires_at: f64,
+    verifier: Secret,
+    expected: Expected,
+    login: Login,
+}
+
+impl PendingLogin {
+    /// Where to send the user's browser.
+    pub fn authorization_url(&self) -> &str {
+        &self.authorization_url
+    }
+
+    /// The `state` that its callback will carry.
+    pub fn state(&self) -> &str {
+        &self.expected.state
+    }
+
+    /// Whether it is too late to finish.
+    pub fn is_expired(&self) -> bool {
+        now() >= self.expires_at
+    }
+
+    /// Whether a callback is the answer to this login. Ask before [`Server::finish_login`], so that a stray request
+    /// or a bad paste does not end the login.
+    pub fn accepts(&self, callback: &str) -> Result<(), Stray> {
+        self.expected.recognise(callback).map(drop)
+    }
+}
+
+impl Server {
+    /// Discovers the issuer, registers if need be, and prepares the authorization request.
+    ///
+    /// The redirect URI must be https or on loopback. Stored credentials are left as they are.
+    pub async fn begin_login(&self, redirect_uri: &str) -> Result<PendingLogin> {
+        let is_safe = |uri: Url| {
+            (uri.scheme() == "https" || (uri.scheme() == "http" && is_loopback(&uri))) && uri.fragment().is_none()
+        };
+        if !Url::parse(redirect_uri).is_ok_and(is_safe) {
+            return Err(error!(
+                Config,
+                "the redirect URI {redirect_uri} must be https or on loopback, with no fragment"
+            ));
+        }
+        let (found, challenge) = self.discover().await?;
+        let endpoint = self.authorization_endpoint(&found)?;
+        let login = self.prepare(found, challenge.as_ref(), Some(redirect_uri)).await?;
+
+        let verifier = Secret::new(unguessable());
+        let expected = Expected {
+            redirect_uri: redirect_uri.to_owned(),
+            state: unguessable(),
+            issuer: login.metadata.issuer.clone(),
+            promises_iss: login.metadata.authorization_response_iss_parameter_supported,
+        };
+        let (code_challenge, scope) = (verifier.fingerprint(), login.binding.requested_scope.parameter());
+        let own = [
+            ("response_type", Some("code")),
+            ("client_id", Some(login.client.client_id.as_str())),
+            ("redirect_uri", Some(redirect_uri)),
+            ("state", Some(expected.state.as_str())),
+            ("code_challenge", Some(code_challenge.as_str())),
+            ("code_challenge_method", Some("S256")),
+            ("resource", self.resource_of(&login.binding)),
+            ("scope", scope.as_deref()),
+        ];
+        let oauth = &self.settings().oauth;
+        Ok(PendingLogin {
+            authorization_url: with_parameters(endpoint, &own, &oauth.authorize_params).into(),
+            expires_at: now() + oauth.timeout.as_secs_f64().max(SHORTEST_LIFE_SECONDS),
+            verifier,
+            expected,
+            login,
+        })
+    }
+
+    /// Checks the callback's `state` and `iss`, exchanges its code, and saves the grant.
+    ///
+    /// The callback is the URL that the browser was sent to, or only its path and query, or only its query. It may
+    /// be wrapped or escaped as pastes are. Follow with [`Server::check`] to see the token work.
+    pub async fn finish_login(&self, pending: PendingLogin, callback: &str) -> Result<()> {
+        if pending.is_expired() {
+            return Err(error!(Refused, "this login was begun too long ago; begin it again"));
+        }
+        let PendingLogin { verifier, expected, login, .. } = pending;
+        if login.binding.url != self.settings().url.as_str() {
+            return Err(error!(Config, "the URL of {} has changed since this login began", self.name()));
+        }
+        let response = expected.recognise(callback).map_err(|stray| error!(Refused, "{stray}"))?;
+        expected.check_issuer(&response)?;
+        if response.error.as_deref() == Some("access_denied") {
+            self.store().note(|notes| notes.doubted_client = None);
+        }
+        let (server, code) = (self.clone(), response.into_code()?);
+        to_the_end(async move {
+            let fields = [
+                ("grant_type", Some("authorization_code")),
+                ("code", Some(code.expose())),
+                ("code_verifier", Some(verifier.expose())),
+                ("redirect_uri", Some(expected.redirect_uri.as_str())),
+                ("resource", server.resource_of(&login.binding)),
+            ];
+            // Never repeated: a second use of a code may revoke what the first one got.
+            let reply = server.caller(&login.metadata, &login.client).request_token("the code exchange", &fields).await;
+            server.save_login(&login, &reply.issued()?).await
+        })
+        .await
+    }
+
+    /// Keeps a pending login in a private file, for [`Server::finish_detached_login`] in a later process. It takes
+    /// the place of any earlier one.
+    pub fn detach_login(&self, pending: PendingLogin) -> Result<()> {
+        self.store().save_pending(&pending)
+    }
+
+    /// Finishes the login that was detached, and deletes its file. A stray callback leaves it pending.
+    pub async fn finish_detached_login(&self, callback: &str) -> Result<()> {
+        let none =
+            || error!(Refused, "no login to {} is pending, or it has expired; begin one with --detach", self.name());
+        self.sweep_detached_login();
+        let pending: PendingLogin = self.store().pending()?.ok_or_else(none)?;
+        pending.accepts(callback).map_err(|stray| error!(Refused, "{stray}; the login is still pending"))?;
+        // Of two processes with the same paste, only the one that removes the file may use the code.
+        match self.store().remove_pending()? {
+            true => self.finish_login(pending, callback).await,
+            false => Err(none()),
+        }
+    }
+
+    /// Deletes the verifier of a detached login that has expired.
+    pub(crate) fn sweep_detached_login(&self) {
+        if self.store().pending::<PendingLogin>().is_ok_and(|pending| pending.is_some_and(|it| it.is_expired())) {
+            let _ = self.store().remove_pending();
+        }
+    }
+
+    /// Checks all that can be checked before anything is registered.
+    fn authorization_endpoint(&self, found: &Discovered) -> Result<Url> {
+        let metadata = &found.metadata;
+        let issuer = &metadata.issuer;
+        let methods = &metadata.code_challenge_methods_supported;
+        // Revision 2025-03-26 demands PKCE without asking anyone to advertise it.
+        let is_implied = found.resource.is_none() && methods.is_empty();
+        if !(methods.iter().any(|method| method == "S256") || is_implied || self.settings().oauth.assume_pkce) {
+            return Err(error!(
+                Untrusted,
+                "{issuer} does not advertise PKCE with S256; if you know that it checks it, set `oauth.assume_pkce: true`"
+            ));
+        }
+        self.http().vet("token endpoint", &metadata.token_endpoint)?;
+        match &metadata.authorization_endpoint {
+            Some(endpoint) => self.http().vet("authorization endpoint", endpoint),
+            None => Err(error!(Protocol, "{issuer} has no authorization endpoint; see `oauth.flow`")),
+        }
+    }
+}
+
+/// No name appears twice: ours come before the user's, and the user's before those in the endpoint's own query.
+fn with_parameters(mut url: Url, own: &[(&str, Option<&str>)], extra: &[(String, String)]) -> Url {
+    let mut pairs: Vec<(String, String)> = url.query_pairs().into_owned().collect();
+    let extra = extra.iter().map(|(name, value)| (name.as_str(), value.as_str()));
+    for (name, value) in extra.chain(own.iter().filter_map(|(name, value)| Some((*name, (*value)?)))) {
+        pairs.retain(|(other, _)| other != name);
+        pairs.push((name.to_owned(), value.to_owned()));
+    }
+    url.set_fragment(None);
+    url.query_pairs_mut().clear().extend_pairs(pairs);
+    url
+}
+
+/// A URL that travels through a chat takes longer than one that opens at once.
+const SHORTEST_LIFE_SECONDS: f64 = 900.0;

@@ -1,0 +1,166 @@
+//! Receives the browser's redirect on loopback.
+
+use std::io::{self, ErrorKind};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::time::Duration;
+
+use axum::Router;
+use axum::extract::{Request, State};
+use axum::response::{IntoResponse, Response};
+use http::header::{CACHE_CONTROL, CONNECTION, HOST, REFERRER_POLICY};
+use http::{Method, StatusCode};
+use tokio::net::TcpListener;
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio::task::JoinSet;
+use url::{Host, Url};
+
+use super::PendingLogin;
+use crate::error::{Result, error};
+use crate::net::is_loopback;
+use crate::{Server, Stray};
+
+/// A redirect URI, with the loopback sockets that it leads to. Dropping it closes them.
+#[derive(Debug)]
+pub struct Listener {
+    redirect_uri: String,
+    port: Option<u16>,
+    visits: mpsc::Receiver<Visit>,
+    stop: watch::Sender<()>,
+    servers: JoinSet<io::Result<()>>,
+}
+
+/// A request's URL, and the way to answer it.
+type Visit = (String, oneshot::Sender<Result<(), Stray>>);
+
+impl Server {
+    /// Listens where the settings say, or else on the port of the stored registration, or else on any.
+    ///
+    /// If `oauth.redirect_uri` is not on loopback, it listens only if `oauth.redirect_port` is set too.
+    pub async fn listen(&self) -> Result<Listener> {
+        let oauth = &self.settings().oauth;
+        let host = match oauth.redirect_host.as_str() {
+            "::1" => "[::1]",
+            host => host,
+        };
+        let wanted =
+            oauth.redirect_uri.clone().unwrap_or_else(|| format!("http://{host}:{}/callback", oauth.redirect_port));
+        let mut url = Url::parse(&wanted).map_err(|_| error!(Config, "the redirect URI {wanted} is not a URL"))?;
+        let is_local = is_loopback(&url) && url.scheme() == "http";
+        let port = if is_local { url.port_or_known_default().unwrap_or_default() } else { oauth.redirect_port };
+        let busy =
+            |cause| error!(Config, "cannot listen for the redirect on port {port}: {cause}; see `oauth.redirect_port`");
+
+        let sockets = match (is_local, port) {
+            (false, 0) => Vec::new(),
+            (true, 0) => self.bind_any(&url).await.map_err(busy)?,
+            _ => bind(&url, port).await.map_err(busy)?,
+        };
+        let bound = sockets.first().and_then(|socket| socket.local_addr().ok()).map(|address| address.port());
+        let redirect_uri = match is_local && port == 0 && url.set_port(bound).is_ok() {
+            true => url.into(),
+            false => wanted,
+        };
+        Ok(Listener::serve(redirect_uri, bound, sockets, is_local))
+    }
+
+    /// The redirect URI that [`Server::listen`] would choose, for a login whose callback will be pasted.
+    pub async fn redirect_uri(&self) -> Result<String> {
+        Ok(self.listen().await?.redirect_uri)
+    }
+
+    /// Some issuers hold a client to the port that it registered.
+    async fn bind_any(&self, url: &Url) -> io::Result<Vec<TcpListener>> {
+        let registered = self.store().client().ok().flatten().into_iter().flat_map(|client| client.redirect_uris);
+        let port = registered.filter_map(|uri| Url::parse(&uri).ok()).find(is_loopback).and_then(|uri| uri.port());
+        match bind(url, port.unwrap_or_default()).await {
+            Err(_) => bind(url, 0).await,
+            bound => bound,
+        }
+    }
+}
+
+impl Listener {
+    /// The redirect URI to begin the login with.
+    pub fn redirect_uri(&self) -> &str {
+        &self.redirect_uri
+    }
+
+    /// The loopback port, if there is one.
+    pub fn port(&self) -> Option<u16> {
+        self.port
+    }
+
+    /// Waits for the request that answers this login, and returns its URL. Others are turned away.
+    ///
+    /// It is safe to cancel, and with no socket it waits for ever.
+    pub async fn callback(&mut self, pending: &PendingLogin) -> String {
+        while let Some((url, answer)) = self.visits.recv().await {
+            let verdict = pending.accepts(&url);
+            let _ = answer.send(verdict.clone());
+            match verdict {
+                Ok(()) => return url,
+                Err(Stray::NoResponse) => {}
+                Err(stray) => tracing::warn!("still waiting: {stray}"),
+            }
+        }
+        std::future::pending().await
+    }
+
+    /// Closes the sockets, once the browser has had its answer.
+    pub async fn close(self) {
+        let Self { visits, stop, servers, .. } = self;
+        drop((visits, stop));
+        let _ = tokio::time::timeout(Duration::from_millis(500), servers.join_all()).await;
+    }
+
+    fn serve(redirect_uri: String, port: Option<u16>, sockets: Vec<TcpListener>, is_local: bool) -> Self {
+        let (sender, visits) = mpsc::channel(16);
+        let stop = watch::Sender::new(());
+        let mut servers = JoinSet::new();
+        for socket in sockets {
+            let app = Router::new().fallback(visit).with_state((sender.clone(), is_local));
+            let mut stop = stop.subscribe();
+            let stopped = async move { drop(stop.changed().await) };
+            servers.spawn(axum::serve(socket, app).with_graceful_shutdown(stopped).into_future());
+        }
+        Self { redirect_uri, port, visits, stop, servers }
+    }
+}
+
+/// Behind a reverse proxy the `Host` header is not the redirect URI's, so there only the path is compared.
+async fn visit(State((visits, is_local)): State<(mpsc::Sender<Visit>, bool)>, request: Request) -> Response {
+    let host = request.headers().get(HOST).and_then(|host| host.to_str().ok()).filter(|_| is_local);
+    let target = request.uri().path_and_query().map_or("/", |target| target.as_str());
+    let url = host.map_or_else(|| target.to_owned(), |host| format!("http://{host}{target}"));
+    let (answer, verdict) = oneshot::channel();
+    if request.method() == Method::GET {
+        let _ = visits.send((url, answer)).await;
+    } else {
+        drop(answer);
+    }
+    let (status, text) = match verdict.await {
+        Ok(Ok(())) => (StatusCode::OK, "mcp-grant has the answer and shows the result. You can close this tab.".into()),
+        Ok(Err(Stray::NoResponse)) | Err(_) => (StatusCode::NOT_FOUND, "Not found.".into()),
+        Ok(Err(stray)) => (StatusCode::BAD_REQUEST, format!("mcp-grant is still waiting: {stray}.")),
+    };
+    (status, [(CONNECTION, "close"), (CACHE_CONTROL, "no-store"), (REFERRER_POLICY, "no-referrer")], text)
+        .into_response()
+}
+
+/// A browser may resolve `localhost` to either family, so both are taken, or another program could get the code.
+async fn bind(url: &Url, port: u16) -> io::Result<Vec<TcpListener>> {
+    let address = match url.host().filter(|_| is_loopback(url)) {
+        Some(Host::Ipv4(address)) => IpAddr::from(address),
+        Some(Host::Ipv6(address)) => IpAddr::from(address),
+        _ => IpAddr::from(Ipv4Addr::LOCALHOST),
+    };
+    let mut sockets = vec![TcpListener::bind((address, port)).await?];
+    if url.host_str() == Some("localhost") {
+        match TcpListener::bind((Ipv6Addr::LOCALHOST, sockets[0].local_addr()?.port())).await {
+            Ok(socket) => sockets.push(socket),
+            Err(cause) if cause.kind() == ErrorKind::AddrInUse => return Err(cause),
+            Err(cause) => tracing::debug!("no IPv6 loopback: {cause}"),
+        }
+    }
+    Ok(sockets)
+}

@@ -1,0 +1,7 @@
+//! The `mcp-grant` command.
+
+mod cli;
+
+fn main() -> std::process::ExitCode {
+    cli::main()
+}

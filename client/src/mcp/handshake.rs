@@ -1,0 +1,198 @@
+//! Finds a revision that the server speaks, and opens a session in it.
+
+use http::{HeaderMap, HeaderValue};
+use serde_json::{Value, json};
+use tokio::time::timeout;
+
+use super::connection::Posted;
+use super::{Connection, Message, SESSION_HEADER, VERSION_HEADER};
+use crate::error::{Error, Result, error};
+use crate::net;
+use crate::server::Attempt;
+use crate::text::excerpt;
+use crate::{Protocol, Secret};
+
+/// What a handshake settled. In the stateless revisions that is only the revision.
+#[derive(Default)]
+pub(super) struct Session {
+    /// Empty until it has been negotiated.
+    pub(super) revision: String,
+    pub(super) id: Option<HeaderValue>,
+    /// The token that opened it.
+    pub(super) token: Option<Secret>,
+    /// The parameters of `initialize`, and its result.
+    pub(super) hello: Value,
+    pub(super) welcome: Value,
+}
+
+impl Session {
+    pub(super) fn stateless(revision: String, hello: Value) -> Self {
+        Self { revision, hello, ..Self::default() }
+    }
+
+    /// Only what goes on the wire.
+    pub(super) fn bare(&self) -> Self {
+        Self { revision: self.revision.clone(), id: self.id.clone(), ..Self::default() }
+    }
+
+    pub(super) fn is_stateless(&self) -> bool {
+        is_stateless(&self.revision)
+    }
+
+    pub(super) fn headers(&self) -> HeaderMap {
+        let mut headers = HeaderMap::new();
+        if let Some(revision) = HeaderValue::from_str(&self.revision).ok().filter(|revision| !revision.is_empty()) {
+            headers.insert(VERSION_HEADER, revision);
+        }
+        if let Some(id) = &self.id {
+            headers.insert(SESSION_HEADER, id.clone());
+        }
+        headers
+    }
+}
+
+impl Connection {
+    pub(super) async fn shake_hands(&self, hello: &Value, attempt: &mut Attempt) -> Result<Session> {
+        let settings = self.server.settings();
+        let negotiate = async {
+            let mut tried = vec![first_revision(&settings.protocol, hello["protocolVersion"].as_str())];
+            let mut first_refusal = None;
+            loop {
+                let refusal = match self.offer(tried[tried.len() - 1], hello, attempt).await? {
+                    Ok(session) => return Ok(session),
+                    Err(refusal) => refusal,
+                };
+                let next = refusal.next_revision(&settings.protocol, &tried);
+                let error = first_refusal.take().unwrap_or(refusal.error);
+                match next {
+                    Some(revision) => tried.push(revision),
+                    None => return Err(error),
+                }
+                first_refusal = Some(error);
+            }
+        };
+        let patience = settings.connect_timeout;
+        timeout(patience, negotiate).await.map_err(|_| net::too_slow(&settings.url, patience))?
+    }
+
+    async fn offer(&self, revision: &str, hello: &Value, attempt: &mut Attempt) -> Result<Result<Session, Refusal>> {
+        let (mut session, request) = if is_stateless(revision) {
+            let session = Session::stateless(revision.to_owned(), hello.clone());
+            let request = session.stamp(&Message::request(self.next_id(), "server/discover", &json!({})));
+            (session, request)
+        } else {
+            let mut hello = hello.clone();
+            hello["protocolVersion"] = revision.into();
+            (Session::default(), Message::request(self.next_id(), "initialize", &hello))
+        };
+        let posted = self.post(&session, &request, attempt).await?;
+        let (status, session_id) = match &posted {
+            Posted::Accepted { session_id, .. } => (200, session_id.clone()),
+            Posted::Rejected(reply) => (reply.status.as_u16(), None),
+        };
+        let answer = match posted.into_answer(&request) {
+            Ok(answer) => answer,
+            Err(error) => return Ok(Err(Refusal { status, detail: Value::Null, error })),
+        };
+        let Some(result) = answer.as_ref().and_then(Message::result::<Value>).filter(Value::is_object) else {
+            let detail = answer.and_then(|answer| answer.error()).unwrap_or_default();
+            let error = self.refused(request.method.as_deref().unwrap_or_default(), &detail);
+            return Ok(Err(Refusal { status, detail, error }));
+        };
+        if session.is_stateless() {
+            session.welcome = session.welcome_from_discovery(&result);
+            return Ok(Ok(session));
+        }
+
+        // A host judges the server's choice of revision for itself.
+        let chosen = result["protocolVersion"].as_str().unwrap_or(revision).to_owned();
+        if is_stateless(&chosen) || (self.host.is_none() && !REVISIONS.contains(&chosen.as_str()) && chosen != OLDEST) {
+            return Err(error!(
+                Protocol,
+                "the server chose the MCP revision {:?}, which is not supported",
+                excerpt(&chosen)
+            ));
+        }
+        let token = attempt.token.clone();
+        let session = Session { revision: chosen, id: session_id, token, hello: Value::Null, welcome: result };
+        let initialized = Message::of(&json!({ "jsonrpc": "2.0", "method": "notifications/initialized" }));
+        // If the session has ended already, the next request finds out and opens another.
+        if let Posted::Rejected(reply) = self.post(&session, &initialized, &mut Attempt::default()).await?
+            && reply.is_transient()
+        {
+            return Err(reply.failure("notifications/initialized"));
+        }
+        Ok(Ok(session))
+    }
+
+    pub(super) fn refused(&self, method: &str, error: &Value) -> Error {
+        let (name, words) = (self.server.name(), excerpt(error["message"].as_str().unwrap_or("no result")));
+        match error["code"].as_i64() {
+            Some(code) => error!(Refused, "{name} answered {method} with error {code}: {words}"),
+            None => error!(Protocol, "{name} answered {method} with {words}"),
+        }
+    }
+}
+
+/// A server's no to one revision.
+struct Refusal {
+    status: u16,
+    /// The JSON-RPC error, if there was one.
+    detail: Value,
+    error: Error,
+}
+
+impl Refusal {
+    fn next_revision(&self, protocol: &Protocol, tried: &[&str]) -> Option<&'static str> {
+        let is_open = |revision: &&str| {
+            !tried.contains(revision)
+                && match protocol {
+                    Protocol::Auto => true,
+                    Protocol::Legacy => !is_stateless(revision),
+                    Protocol::Stateless => is_stateless(revision),
+                    Protocol::Revision(_) => false,
+                }
+        };
+        let mut open = REVISIONS.into_iter().filter(is_open);
+        if let Some(supported) = self.detail["data"]["supported"].as_array() {
+            return open.find(|revision| supported.iter().any(|listed| listed == revision));
+        }
+        match (self.detail["code"].as_i64(), self.status) {
+            // No `initialize` here, or a complaint that only a stateless server makes.
+            (Some(-32601 | -32022..=-32020), _) => open.next(),
+            // Some servers refuse a revision that is new to them, where they should offer their own.
+            (Some(-32602), _) | (_, 400) => open.clone().find(|revision| !is_stateless(revision)).or(open.next()),
+            _ => None,
+        }
+    }
+}
+
+/// The revision to begin with, given the one that a host asks for.
+pub(crate) fn first_revision<'a>(protocol: &'a Protocol, asked: Option<&'a str>) -> &'a str {
+    match protocol {
+        Protocol::Revision(revision) => revision,
+        Protocol::Stateless => REVISIONS[0],
+        Protocol::Auto | Protocol::Legacy => {
+            asked.filter(|asked| !is_stateless(asked)).unwrap_or(NEWEST_WITH_HANDSHAKE)
+        }
+    }
+}
+
+pub(super) fn own_hello() -> Value {
+    json!({
+        "protocolVersion": NEWEST_WITH_HANDSHAKE,
+        "capabilities": {},
+        "clientInfo": { "name": env!("CARGO_PKG_NAME"), "version": env!("CARGO_PKG_VERSION") },
+    })
+}
+
+/// Revisions are dates, so they sort as text.
+pub(super) fn is_stateless(revision: &str) -> bool {
+    revision > NEWEST_WITH_HANDSHAKE
+}
+
+/// Newest first.
+pub(crate) const REVISIONS: [&str; 4] = ["2026-07-28", NEWEST_WITH_HANDSHAKE, "2025-06-18", "2025-03-26"];
+pub(super) const NEWEST_WITH_HANDSHAKE: &str = "2025-11-25";
+/// It predates this transport, yet servers that offer the transport still answer with it.
+const OLDEST: &str = "2024-11-05";

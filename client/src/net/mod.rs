@@ -1,0 +1,222 @@
+//! HTTP for one server: where requests may go, and how much of an answer is read.
+
+mod address;
+mod reply;
+
+use std::error::Error as _;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use bytes::{Bytes, BytesMut};
+use http::header::{ACCEPT, LOCATION};
+use http::{HeaderMap, Method, StatusCode};
+use reqwest::{Certificate, Identity, RequestBuilder, Response, redirect};
+use tokio::time::timeout;
+use url::Url;
+
+use address::Boundary;
+pub(crate) use address::is_loopback;
+pub(crate) use reply::{Reply, has_media_type};
+
+use crate::error::{Error, ErrorKind, Result, error};
+use crate::text::place;
+use crate::{Settings, Verification};
+
+pub(crate) struct Http {
+    boundary: Arc<Boundary>,
+    user_agent: String,
+    connect_timeout: Duration,
+    verification: Verification,
+    identity: Vec<PathBuf>,
+    /// One for each [`Route`], built on first use: loading the system's roots takes longer than a whole local call.
+    clients: [OnceLock<Result<reqwest::Client>>; 3],
+}
+
+impl Http {
+    pub(crate) fn new(settings: &Settings) -> Self {
+        Self {
+            boundary: Arc::new(Boundary::new(settings)),
+            user_agent: settings.oauth.user_agent.clone(),
+            connect_timeout: settings.connect_timeout,
+            verification: settings.ssl_verify.clone(),
+            identity: settings.client_cert.clone(),
+            clients: Default::default(),
+        }
+    }
+
+    /// A URL that a server named, if a request or a browser may go there.
+    pub(crate) fn vet(&self, what: &str, url: &str) -> Result<Url> {
+        let shown = || crate::text::excerpt(url);
+        let url = Url::parse(url).map_err(|_| error!(Protocol, "the {what} {:?} is not a URL", shown()))?;
+        self.boundary.check(&url).map(|()| url)
+    }
+
+    /// A request that follows no redirect.
+    pub(crate) fn request(&self, method: Method, url: &Url) -> Result<RequestBuilder> {
+        self.boundary.check(url)?;
+        let route = match (is_loopback(url), url.scheme()) {
+            (true, "http") => Route::PlainLoopback,
+            (true, _) => Route::SecureLoopback,
+            (false, _) => Route::Remote,
+        };
+        let client = self.clients[route as usize].get_or_init(|| self.build(route)).as_ref().map_err(Error::clone)?;
+        Ok(client.request(method, url.clone()))
+    }
+
+    /// A request to an OAuth endpoint. Some answer with a form unless they are asked for JSON.
+    pub(crate) fn oauth_request(&self, method: Method, url: &Url) -> Result<RequestBuilder> {
+        Ok(self.request(method, url)?.header(ACCEPT, "application/json"))
+    }
+
+    fn build(&self, route: Route) -> Result<reqwest::Client> {
+        let mut builder = reqwest::Client::builder()
+            .user_agent(&self.user_agent)
+            .redirect(redirect::Policy::none())
+            .retry(reqwest::retry::never())
+            .connect_timeout(self.connect_timeout)
+            .dns_resolver(self.boundary.clone());
+        // A proxy's loopback is not ours, and it would see tokens in the clear.
+        if route != Route::Remote {
+            builder = builder.no_proxy();
+        }
+        let unusable = |cause: reqwest::Error| error!(Config, "cannot set up HTTP or TLS: {}", root_cause(&cause));
+        builder = match &self.verification {
+            _ if route == Route::PlainLoopback => builder.tls_certs_only([]),
+            Verification::System => builder,
+            Verification::File(path) => {
+                builder.tls_certs_merge(Certificate::from_pem_bundle(&read_pem(path)?).map_err(unusable)?)
+            }
+            Verification::Off => {
+                tracing::warn!("ssl_verify is false, so anyone on the way can read this server's tokens");
+                builder.tls_danger_accept_invalid_certs(true)
+            }
+        };
+        if route != Route::PlainLoopback && !self.identity.is_empty() {
+            let files = self.identity.iter().map(|path| read_pem(path)).collect::<Result<Vec<_>>>()?;
+            builder = builder.identity(Identity::from_pem(&files.join(&b'\n')).map_err(unusable)?);
+        }
+        builder.build().map_err(unusable)
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Route {
+    PlainLoopback,
+    SecureLoopback,
+    Remote,
+}
+
+/// A request that got no whole answer.
+pub(crate) struct Lost {
+    pub(crate) error: Error,
+    /// Whether the server may have acted on it.
+    pub(crate) was_sent: bool,
+}
+
+impl From<Error> for Lost {
+    fn from(error: Error) -> Self {
+        Self { error, was_sent: false }
+    }
+}
+
+impl From<Lost> for Error {
+    fn from(lost: Lost) -> Self {
+        lost.error
+    }
+}
+
+/// Sends a request, and returns when the answer's headers have come.
+pub(crate) async fn send(request: RequestBuilder, url: &Url) -> Result<Response, Lost> {
+    let (client, request) = request.build_split();
+    let request = request.map_err(|cause| error!(Config, "cannot make a request: {}", root_cause(&cause)))?;
+    let method = request.method().clone();
+    let response = client
+        .execute(request)
+        .await
+        .map_err(|cause| Lost { was_sent: !cause.is_connect(), error: transport_error(&cause, url) })?;
+    tracing::debug!("{method} {} -> {}", place(url), response.status());
+    Ok(response)
+}
+
+/// Sends a request and reads a small answer, within one deadline, so that no trickle can hold the caller.
+pub(crate) async fn exchange(request: RequestBuilder, url: &Url, patience: Duration) -> Result<Reply, Lost> {
+    let exchange = async {
+        let response = send(request, url).await?;
+        Reply::read(response).await.map_err(|error| Lost { error, was_sent: true })
+    };
+    let mut exchange = std::pin::pin!(exchange);
+    // A process that was stopped wakes to find both its deadline past and the answer waiting, so look once more.
+    for wait in [patience, LAST_LOOK] {
+        if let Ok(outcome) = timeout(wait, &mut exchange).await {
+            return outcome;
+        }
+    }
+    Err(Lost { error: too_slow(url, patience), was_sent: true })
+}
+
+pub(crate) async fn read_body(mut response: Response, limit: usize) -> Result<Bytes> {
+    let url = response.url().clone();
+    let announced = response.content_length().unwrap_or_default();
+    if announced > limit as u64 {
+        return Err(too_large(&url, limit));
+    }
+    let mut body = BytesMut::with_capacity(announced as usize);
+    while let Some(chunk) = response.chunk().await.map_err(|cause| transport_error(&cause, &url))? {
+        if body.len() + chunk.len() > limit {
+            return Err(too_large(&url, limit));
+        }
+        body.extend_from_slice(&chunk);
+    }
+    Ok(body.freeze())
+}
+
+/// Where a redirect leads.
+pub(crate) fn location(headers: &HeaderMap, from: &Url) -> Option<Url> {
+    from.join(headers.get(LOCATION)?.to_str().ok()?).ok()
+}
+
+/// Where to send the same request again, if this is a redirect that asks for that and stays within the origin.
+pub(crate) fn repeat_at(status: StatusCode, headers: &HeaderMap, from: &Url) -> Option<Url> {
+    location(headers, from).filter(|to| matches!(status.as_u16(), 301 | 307 | 308) && to.origin() == from.origin())
+}
+
+pub(crate) fn too_slow(url: &Url, patience: Duration) -> Error {
+    error!(Unavailable, "{} gave no complete answer in {} s", place(url), patience.as_secs_f64())
+}
+
+pub(crate) fn too_large(url: &Url, limit: usize) -> Error {
+    error!(Protocol, "the answer from {} is larger than the limit of {} MiB", place(url), limit >> 20)
+}
+
+pub(crate) fn transport_error(error: &reqwest::Error, url: &Url) -> Error {
+    if let Some(refusal) = causes(error).find_map(|cause| cause.downcast_ref::<Error>()) {
+        return refusal.clone();
+    }
+    let (place, cause) = (place(url), root_cause(error));
+    match (error.is_connect(), cause.contains("certificate")) {
+        (true, true) => Error::new(
+            ErrorKind::Untrusted,
+            format!("cannot trust {place}: {cause}; if it uses a private CA, name that CA's file in `ssl_verify`"),
+        ),
+        (true, false) => error!(Unavailable, "cannot connect to {place}: {cause}"),
+        (false, _) => error!(Unavailable, "the connection to {place} broke: {cause}"),
+    }
+}
+
+/// The outer messages hold the whole URL, and say less.
+fn root_cause(error: &reqwest::Error) -> String {
+    causes(error).last().map_or_else(|| "no reason given".to_owned(), ToString::to_string)
+}
+
+fn causes(error: &reqwest::Error) -> impl Iterator<Item = &(dyn std::error::Error + 'static)> {
+    std::iter::successors(error.source(), |&cause| cause.source())
+}
+
+fn read_pem(path: &Path) -> Result<Vec<u8>> {
+    let pem = crate::store::read_file(path, 4 << 20).map_err(|cause| error!(Config, "{cause}"))?;
+    pem.ok_or_else(|| error!(Config, "the certificate file {} does not exist", path.display()))
+}
+
+pub(crate) const MOST_REDIRECTS: usize = 5;
+const LAST_LOOK: Duration = Duration::from_millis(250);

@@ -1,0 +1,142 @@
+//! The one check that every authorization response passes, however it reached us.
+
+use serde::{Deserialize, Serialize};
+use url::{Url, form_urlencoded};
+
+use crate::Secret;
+use crate::error::{Result, error};
+use crate::text::{excerpt, place};
+
+/// What the answer to one authorization request must look like.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Expected {
+    pub(crate) redirect_uri: String,
+    pub(crate) state: String,
+    pub(crate) issuer: String,
+    pub(crate) promises_iss: bool,
+}
+
+/// Why a callback is not the answer to a pending login. The login goes on waiting.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Stray {
+    /// It is no authorization response at all.
+    #[error("that is not the address that the browser ended up at: it has neither `code` nor `error`")]
+    NoResponse,
+    /// Its `state` is missing, or another login's.
+    #[error("that answer is not for this login: its `state` is missing or different")]
+    State,
+    /// It has one of the protocol's parameters twice.
+    #[error("that answer has `{0}` more than once")]
+    Repeated(&'static str),
+    /// It arrived at another address than the redirect URI (RFC 8252 §8.10).
+    #[error("that answer came to {actual} and not to {expected}; see `oauth.redirect_host`")]
+    Address {
+        /// The redirect URI.
+        expected: String,
+        /// Where it arrived.
+        actual: String,
+    },
+}
+
+/// An authorization response with the right `state`.
+pub(crate) struct Response {
+    code: Option<Secret>,
+    iss: Option<String>,
+    pub(crate) error: Option<String>,
+    description: Option<String>,
+}
+
+impl Expected {
+    /// Takes a whole URL, a path with its query, or only the query, as a person or a chat program may have left it.
+    pub(crate) fn recognise(&self, callback: &str) -> Result<Response, Stray> {
+        let callback = tidy(callback);
+        let callback = callback.split('#').next().unwrap_or_default();
+        let (address, query) = match callback.split_once('?') {
+            Some((address, query)) if !address.contains('=') => (address, query),
+            _ => ("", callback),
+        };
+        let pairs: Vec<_> = form_urlencoded::parse(query.as_bytes()).collect();
+        let single = |wanted: &'static str| {
+            let mut values = pairs.iter().filter(|(name, _)| name == wanted).map(|(_, value)| value.to_string());
+            match (values.next(), values.next()) {
+                (_, Some(_)) => Err(Stray::Repeated(wanted)),
+                (value, None) => Ok(value),
+            }
+        };
+        let response = Response {
+            code: single("code")?.filter(|code| !code.is_empty()).map(Secret::new),
+            iss: single("iss")?,
+            error: single("error")?,
+            description: single("error_description")?,
+        };
+        if response.code.is_none() && response.error.is_none() {
+            return Err(Stray::NoResponse);
+        }
+        if single("state")?.as_ref() != Some(&self.state) {
+            return Err(Stray::State);
+        }
+        self.check_address(address).map(|()| response)
+    }
+
+    /// RFC 9207. Until this has passed, even an error may be another issuer's, and is neither shown nor acted on.
+    pub(crate) fn check_issuer(&self, response: &Response) -> Result<()> {
+        let issuer = &self.issuer;
+        match &response.iss {
+            Some(iss) if iss == issuer => Ok(()),
+            Some(iss) => Err(error!(
+                Untrusted,
+                "the answer's `iss` is {:?}, but the login went to {issuer:?}, so the answer was discarded",
+                excerpt(iss)
+            )),
+            None if !self.promises_iss => Ok(()),
+            None if issuer == BREAKS_ITS_ISS_PROMISE => {
+                tracing::warn!("{issuer} promises `iss` and is known to leave it out; going on without that check");
+                Ok(())
+            }
+            None => Err(error!(Untrusted, "{issuer} promises `iss`, but the answer has none, so it was discarded")),
+        }
+    }
+
+    fn check_address(&self, address: &str) -> Result<(), Stray> {
+        let (Ok(expected), false) = (Url::parse(&self.redirect_uri), address.is_empty()) else { return Ok(()) };
+        // An address bar may hide the scheme.
+        let actual = match address.starts_with('/') || address.contains("://") {
+            true => expected.join(address),
+            false => Url::parse(&format!("{}://{address}", expected.scheme())),
+        };
+        let (expected, actual) = (place(&expected), actual.map_or_else(|_| excerpt(address), |url| place(&url)));
+        if actual == expected { Ok(()) } else { Err(Stray::Address { expected, actual: excerpt(&actual) }) }
+    }
+}
+
+impl Response {
+    pub(crate) fn into_code(self) -> Result<Secret> {
+        let error = match (self.code, self.error) {
+            (Some(code), None) => return Ok(code),
+            (_, error) => error.unwrap_or_default(),
+        };
+        let advice = match error.as_str() {
+            "invalid_scope" => " (choose the scopes with `oauth.scope`)",
+            "invalid_target" | "invalid_resource" => " (see `oauth.resource` and `oauth.send_resource`)",
+            "invalid_request" => " (see `oauth.send_resource`, `oauth.redirect_host` and `oauth.authorize_params`)",
+            "invalid_client" | "unauthorized_client" => " (see `oauth.client_id` and `oauth.cimd`)",
+            _ => "",
+        };
+        let description = self.description.map(|text| format!(": {}", excerpt(&text))).unwrap_or_default();
+        Err(error!(Refused, "the login was refused with {}{description}{advice}", excerpt(&error)))
+    }
+}
+
+/// Undoes what copying does to a URL: wrapping quotes or brackets, broken lines, HTML and shell escapes.
+fn tidy(pasted: &str) -> String {
+    let is_blank = |c: char| c.is_whitespace() || c.is_control() || matches!(c, '\u{200b}' | '\u{feff}');
+    let mut text = pasted.replace("\u{1b}[200~", "").replace("\u{1b}[201~", "").replace(is_blank, "");
+    for (escaped, plain) in [("&amp;", "&"), ("\\&", "&"), ("\\?", "?"), ("\\=", "=")] {
+        text = text.replace(escaped, plain);
+    }
+    text.trim_matches(['"', '\'', '`', '<', '>', '(', ')', '“', '”', '‘', '’']).to_owned()
+}
+
+/// Figma. The exception is for this exact issuer, and never covers a wrong `iss`.
+const BREAKS_ITS_ISS_PROMISE: &str = "https://api.figma.com";

@@ -1,0 +1,76 @@
+//! `WWW-Authenticate` (RFC 9110 §11.6.1, RFC 6750 §3, RFC 9728 §5.1).
+
+use http::HeaderMap;
+use http::header::WWW_AUTHENTICATE;
+
+use super::Scopes;
+
+/// What the Bearer challenges of one response say. All of it is optional: a bare 401 is a challenge too.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Challenge {
+    pub(crate) resource_metadata: Option<String>,
+    pub(crate) scope: Scopes,
+    pub(crate) error: Option<String>,
+}
+
+impl Challenge {
+    /// The first value of each parameter counts, so a later, barer challenge erases nothing.
+    pub(crate) fn of(headers: &HeaderMap) -> Self {
+        let lines = headers.get_all(WWW_AUTHENTICATE).iter().map(|line| String::from_utf8_lossy(line.as_bytes()));
+        let parameters: Vec<_> = lines.flat_map(|line| bearer_parameters(&line)).collect();
+        let first = |wanted: &str| {
+            let found = parameters.iter().find(|(name, value)| name.eq_ignore_ascii_case(wanted) && !value.is_empty());
+            found.map(|(_, value)| value.clone())
+        };
+        Self {
+            resource_metadata: first("resource_metadata"),
+            scope: Scopes::parse(&first("scope").unwrap_or_default()),
+            error: first("error"),
+        }
+    }
+
+    pub(crate) fn wants_more_scope(&self) -> bool {
+        self.error.as_deref() == Some("insufficient_scope")
+    }
+}
+
+/// Servers send unquoted URLs, single quotes, missing commas and other schemes' token68. A strict parser stops at
+/// the first of these and loses the pointer, so this one goes on.
+fn bearer_parameters(line: &str) -> Vec<(String, String)> {
+    let is_gap = |c: char| c == ',' || c.is_whitespace();
+    let mut parameters = Vec::new();
+    let mut is_bearer = false;
+    let mut rest = line.trim_start_matches(is_gap);
+    while !rest.is_empty() {
+        let (word, after) = rest.split_at(rest.find(|c| c == '=' || is_gap(c)).unwrap_or(rest.len()));
+        rest = match after.trim_start().strip_prefix('=') {
+            Some(after) => {
+                let (value, after) = value(after.trim_start(), is_gap);
+                if is_bearer {
+                    parameters.push((word.to_owned(), value));
+                }
+                after
+            }
+            None => {
+                is_bearer = word.eq_ignore_ascii_case("bearer");
+                after
+            }
+        }
+        .trim_start_matches(is_gap);
+    }
+    parameters
+}
+
+/// A parameter's value, and what follows it.
+fn value(text: &str, is_gap: impl Fn(char) -> bool) -> (String, &str) {
+    let mut chars = text.chars();
+    let Some(quote @ ('"' | '\'')) = chars.next() else {
+        let (value, rest) = text.split_at(text.find(is_gap).unwrap_or(text.len()));
+        return (value.to_owned(), rest);
+    };
+    let mut value = String::new();
+    while let Some(c) = chars.next().filter(|c| *c != quote) {
+        value.extend(if c == '\\' { chars.next() } else { Some(c) });
+    }
+    (value, chars.as_str())
+}

@@ -1,0 +1,159 @@
+//! The token endpoint, and what its answers mean.
+
+use std::time::Duration;
+
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use super::{Caller, Scopes, lenient};
+use crate::Secret;
+use crate::error::{Error, ErrorKind, Result, error};
+use crate::net::Reply;
+use crate::text::{excerpt, place};
+
+impl Caller<'_> {
+    /// `step` names the request in messages.
+    pub(crate) async fn request_token(self, step: &str, fields: &[(&str, Option<&str>)]) -> TokenReply {
+        match self.post(&self.metadata.token_endpoint, fields, PATIENCE).await {
+            Ok(reply) => TokenReply::of(&reply, step, self.settings.token_type.as_deref()),
+            Err(lost) if lost.was_sent => TokenReply::Unknown(lost.error),
+            Err(lost) => TokenReply::Transient { error: lost.error, retry_after: None },
+        }
+    }
+}
+
+#[derive(Debug)]
+pub(crate) enum TokenReply {
+    Issued(Issued),
+    /// A success whose access token cannot be used. The old refresh token may be spent all the same.
+    Unusable {
+        error: Error,
+        refresh_token: Option<Secret>,
+    },
+    /// The server said no, with this `error` member if it gave one.
+    Refused {
+        code: Option<String>,
+        error: Error,
+    },
+    /// The request was not acted on, or not by the issuer, and may work later.
+    Transient {
+        error: Error,
+        retry_after: Option<u64>,
+    },
+    /// The request was sent, and what came of it cannot be told.
+    Unknown(Error),
+}
+
+#[derive(Debug)]
+pub(crate) struct Issued {
+    pub(crate) access_token: Secret,
+    pub(crate) refresh_token: Option<Secret>,
+    pub(crate) expires_in: Option<u64>,
+    pub(crate) scope: Scopes,
+}
+
+impl TokenReply {
+    /// For a request that is made once, whatever comes of it.
+    pub(crate) fn issued(self) -> Result<Issued> {
+        match self {
+            Self::Issued(issued) => Ok(issued),
+            Self::Unusable { error, .. }
+            | Self::Refused { error, .. }
+            | Self::Transient { error, .. }
+            | Self::Unknown(error) => Err(error),
+        }
+    }
+
+    /// The `error` member is read before the status, because vendors send errors under any status.
+    fn of(reply: &Reply, step: &str, also_bearer: Option<&str>) -> Self {
+        let code = reply.text("error");
+        let transient = |error| Self::Transient { error, retry_after: reply.retry_after() };
+        let refused = || {
+            let what = format!("{step} at {} got {}{}", place(&reply.url), reply.complaint(), advice(code));
+            Self::Refused { code: code.map(str::to_owned), error: Error::new(ErrorKind::Refused, what) }
+        };
+        match (code, reply.status.as_u16()) {
+            (Some("invalid_grant" | "authorization_pending"), _) => refused(),
+            (Some("slow_down"), _) if step == DEVICE_STEP => refused(),
+            (Some("temporarily_unavailable" | "server_error" | "slow_down"), _) => {
+                transient(Error::new(ErrorKind::Unavailable, reply.failure(step).to_string()))
+            }
+            _ if reply.is_transient() || reply.status.is_redirection() => transient(reply.failure(step)),
+            (Some(_), _) => refused(),
+            (None, 200..300) => match &reply.members {
+                Some(members) => Self::of_success(members, step, also_bearer),
+                None => Self::Unknown(reply.failure(step)),
+            },
+            _ if reply.is_firewall() || reply.is_html() => transient(reply.failure(step)),
+            (None, 400 | 401) => refused(),
+            _ if reply.members.is_some() => refused(),
+            _ => transient(reply.failure(step)),
+        }
+    }
+
+    fn of_success(members: &Map<String, Value>, step: &str, also_bearer: Option<&str>) -> Self {
+        let read = |members: &Map<String, Value>| Success::deserialize(members).unwrap_or_default();
+        let mut success = read(members);
+        if success.access_token.is_none() {
+            // Some put the whole answer one level down.
+            let inner = members.values().filter_map(Value::as_object).map(read);
+            if let Ok([only]) =
+                <[_; 1]>::try_from(inner.filter(|inner| inner.access_token.is_some()).collect::<Vec<_>>())
+            {
+                success = only;
+            }
+        }
+        let Success { access_token, token_type, refresh_token, expires_in, scope } = success;
+        let is_bearer = |kind: &str| ["bearer"].into_iter().chain(also_bearer).any(|ok| kind.eq_ignore_ascii_case(ok));
+        let error = match (access_token.filter(Secret::fits_a_header), token_type.filter(|kind| !is_bearer(kind))) {
+            (Some(access_token), None) => {
+                return Self::Issued(Issued { access_token, refresh_token, expires_in, scope });
+            }
+            (Some(_), Some(kind)) => {
+                let kind = excerpt(&kind);
+                error!(
+                    Untrusted,
+                    "{step} gave a token of the unknown type {kind:?}; \
+                     if it works as a bearer token, set `oauth.token_type: {kind}`"
+                )
+            }
+            (None, _) => error!(Protocol, "{step} gave no usable access token"),
+        };
+        match refresh_token {
+            None if error.kind() == ErrorKind::Protocol => Self::Unknown(error),
+            refresh_token => Self::Unusable { error, refresh_token },
+        }
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Success {
+    #[serde(deserialize_with = "lenient::secret")]
+    access_token: Option<Secret>,
+    #[serde(deserialize_with = "lenient::text")]
+    token_type: Option<String>,
+    #[serde(deserialize_with = "lenient::secret")]
+    refresh_token: Option<Secret>,
+    #[serde(deserialize_with = "lenient::whole")]
+    expires_in: Option<u64>,
+    scope: Scopes,
+}
+
+/// The settings that get past the vendors who are known to give this error to a correct request.
+fn advice(code: Option<&str>) -> &'static str {
+    match code {
+        Some("invalid_target") => " (see `oauth.resource` and `oauth.send_resource`)",
+        Some("invalid_scope") => " (see `oauth.scope` and `oauth.refresh_scope`)",
+        Some("invalid_request") | None => " (some servers need `oauth.send_resource` or `oauth.refresh_scope`)",
+        Some("invalid_client") => {
+            " (see `oauth.client_secret`, `oauth.token_endpoint_auth_method` and `oauth.basic_with_client_id`)"
+        }
+        Some(_) => "",
+    }
+}
+
+pub(crate) const DEVICE_STEP: &str = "polling for the device's token";
+
+/// Long, because giving up early loses a token that is on its way. It ends just before a peer's wait for the lock.
+const PATIENCE: Duration = Duration::from_secs(55);
