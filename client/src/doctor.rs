@@ -220,7 +220,7 @@ impl Exam<'_> {
 
     async fn call(&mut self, name: &'static str, token: Option<Secret>) -> Result<()> {
         let health = self.server.check_with(token).await;
-        self.record(name, health.map(|health| format!("accepted; the server has {} tools", health.tools.len())))
+        self.record(name, health.map(|health| format!("accepted by {}", health.server)))
     }
 
     fn record(&mut self, name: &'static str, outcome: Result<String>) -> Result<()> {

@@ -54,3 +54,10 @@ pub use proxy::proxy;
 pub use secret::Secret;
 pub use server::{Server, State, Status, settle};
 pub use text::printable;
+
+/// Seeded, so that every run tries the same inputs.
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(7);
+    proptest::test_runner::Config { rng_seed, failure_persistence: None, ..Default::default() }
+}

@@ -86,7 +86,7 @@ fn print(text: impl AsRef<str>) -> anyhow::Result<Exit> {
 /// JSON leaves some of the characters that steer a terminal unescaped.
 fn print_json(value: &impl serde::Serialize) -> anyhow::Result<Exit> {
     let mut text = serde_json::to_string_pretty(value)?;
-    for c in ('\u{7f}'..='\u{9f}').filter(|_| !text.is_ascii() || text.contains('\u{7f}')).collect::<Vec<_>>() {
+    while let Some(c) = text.chars().find(|c| ('\u{7f}'..='\u{9f}').contains(c)) {
         text = text.replace(c, &format!("\\u{:04x}", u32::from(c)));
     }
     print(text)

@@ -87,6 +87,8 @@ impl Edit<'_> {
 
     fn apply_to_file(self, before: &str, name: &str) -> Option<String> {
         let body = without_bom(before);
+        let (bom, newline) = (&before[..before.len() - body.len()], if body.contains("\r\n") { "\r\n" } else { "\n" });
+        let dress = |text: String| format!("{bom}{}", text.replace('\n', newline));
         let mut text = body.replace("\r\n", "\n");
         if !text.is_empty() && !text.ends_with('\n') {
             text.push('\n');
@@ -94,31 +96,20 @@ impl Edit<'_> {
         let file = YamlFile::from_str(&text).ok()?;
         let root = file.document().and_then(|document| document.as_mapping());
         let servers = root.as_ref().and_then(|root| root.get_mapping(SERVERS_KEY));
-        let text = match (self, root.filter(|root| root.contains_key(SERVERS_KEY))) {
-            (Self::Add { url, auth, headers }, None) => {
-                let servers = json!({ SERVERS_KEY: { name: new_entry(url, auth, headers) } });
-                text + &to_yaml(&servers)?
-            }
-            (Self::Add { url, auth, headers }, Some(root)) => {
+        match self {
+            Self::Add { url, auth, headers } => {
                 let entry = new_entry(url, auth, headers);
-                match servers.filter(|servers| !servers.is_empty()) {
-                    Some(servers) if servers.is_flow_style() => servers.set(name, mapping(&entry.to_string())?),
-                    Some(servers) => servers.set(name, mapping(&to_yaml(&entry)?)?),
-                    None => root.set(SERVERS_KEY, mapping(&to_yaml(&json!({ name: entry }))?)?),
+                match (root, servers.filter(|servers| !servers.is_empty())) {
+                    (_, Some(servers)) => insert(&servers, name, &entry)?,
+                    (Some(root), None) => insert(&root, SERVERS_KEY, &json!({ name: entry }))?,
+                    // There is at most a comment to keep.
+                    (None, None) => return Some(dress(text + &to_yaml(&json!({ SERVERS_KEY: { name: entry } }))?)),
                 }
-                file.to_string()
             }
-            (Self::SetEnabled(enabled), _) => {
-                servers?.get_mapping(name)?.set("enabled", enabled);
-                file.to_string()
-            }
-            (Self::Remove, _) => {
-                servers?.remove(name)?;
-                file.to_string()
-            }
-        };
-        let text = if body.contains("\r\n") { text.replace('\n', "\r\n") } else { text };
-        Some(format!("{}{text}", &before[..before.len() - body.len()]))
+            Self::SetEnabled(enabled) => servers?.get_mapping(name)?.set("enabled", enabled),
+            Self::Remove => drop(servers?.remove(name)?),
+        }
+        Some(dress(file.to_string()))
     }
 }
 
@@ -139,8 +130,11 @@ fn to_yaml(value: &Value) -> Option<String> {
     serde_saphyr::to_string_with_options(value, serde_saphyr::ser_options! { prefer_block_scalars: false }).ok()
 }
 
-fn mapping(yaml: &str) -> Option<Mapping> {
-    yaml_edit::Document::from_str(yaml).ok()?.as_mapping()
+/// Writes the value in the style of its parent.
+fn insert(parent: &Mapping, key: &str, value: &Value) -> Option<()> {
+    let yaml = if parent.is_flow_style() { value.to_string() } else { to_yaml(value)? };
+    parent.set(key, yaml_edit::Document::from_str(&yaml).ok()?.as_mapping()?);
+    Some(())
 }
 
 /// `mcp_servers:` with nothing under it means the same as an empty mapping.

@@ -82,3 +82,27 @@ fn unquote(value: &str) -> String {
     }
     text
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::parse_env;
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn a_quoted_value_comes_back_whole(value in "\\PC*", quote in "[\"']", start in "\u{feff}?(export )?", end in "( # x)?\r?\n") {
+            let escaped = value.replace('\\', "\\\\").replace(&quote, &format!("\\{quote}"));
+            let read = parse_env(&format!("{start}KEY = {quote}{escaped}{quote}{end}# KEY=no\nnonsense\n"));
+            prop_assert_eq!(read.into_iter().collect::<Vec<_>>(), [("KEY".to_owned(), value)]);
+        }
+
+        #[test]
+        fn a_bare_value_keeps_its_dollars_and_hashes(value in "[a-z$#=]+", end in "( # x)?\r?\n") {
+            let read = parse_env(&format!("KEY={value}{end}"));
+            prop_assert_eq!(&read["KEY"], &value);
+        }
+    }
+}

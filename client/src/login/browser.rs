@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use url::Url;
 
-use crate::error::{Result, error};
+use crate::error::{ErrorKind, Result, error};
 use crate::net::is_loopback;
 use crate::oauth::{Discovered, Expected, Stray};
 use crate::secret::unguessable;
@@ -58,6 +58,7 @@ impl Server {
                 "the redirect URI {redirect_uri} must be https or on loopback, with no fragment"
             ));
         }
+        self.sweep_detached_login();
         let (found, challenge) = self.discover().await?;
         let endpoint = self.authorization_endpoint(&found)?;
         let login = self.prepare(found, challenge.as_ref(), Some(redirect_uri)).await?;
@@ -118,7 +119,12 @@ impl Server {
             ];
             // Never repeated: a second use of a code may revoke what the first one got.
             let reply = server.caller(&login.metadata, &login.client).request_token("the code exchange", &fields).await;
-            server.save_login(&login, &reply.issued()?).await
+            let is_doubted = server.store().login_notes().doubted_client.as_ref() == Some(&login.client.client_id);
+            let issued = reply.issued().map_err(|error| match error.kind() {
+                ErrorKind::Refused if is_doubted => error!(Refused, "{error}; another try registers a new client"),
+                _ => error,
+            });
+            server.save_login(&login, &issued?).await
         })
         .await
     }

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use tokio::time::{Instant, sleep};
 
 use crate::error::{Result, error};
-use crate::oauth::{DEVICE_GRANT, DEVICE_STEP, TokenReply, lenient};
+use crate::oauth::{DEVICE_GRANT, TokenReply, lenient};
 use crate::server::to_the_end;
 use crate::store::Login;
 use crate::text::excerpt;
@@ -82,11 +82,11 @@ impl Server {
                 ("device_code", Some(device_code.expose())),
                 ("resource", self.resource_of(&login.binding)),
             ];
-            match self.caller(&login.metadata, &login.client).request_token(DEVICE_STEP, &fields).await {
+            match self.caller(&login.metadata, &login.client).request_token("the poll", &fields).await {
                 TokenReply::Refused { code: Some(code), .. } if code == "authorization_pending" => {}
-                TokenReply::Refused { code: Some(code), .. } if code == "slow_down" => interval += STEP,
+                // `slow_down`, and whatever else asks for patience.
                 TokenReply::Transient { error, retry_after } if error.kind() == ErrorKind::Unavailable => {
-                    tracing::warn!("{error}");
+                    tracing::debug!("{error}");
                     interval = (interval + STEP).max(Duration::from_secs(retry_after.unwrap_or(0)).min(LONGEST_LIFE));
                 }
                 TokenReply::Unknown(error) if error.kind() == ErrorKind::Unavailable => {

@@ -9,7 +9,7 @@ use crate::error::{Result, error};
 use crate::oauth::Challenge;
 use crate::server::{Attempt, Credential};
 use crate::text::excerpt;
-use crate::{Secret, Server, net};
+use crate::{Secret, Server};
 
 /// What a server said about itself in a successful [`Server::check`].
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -55,8 +55,7 @@ impl Server {
                 tools: connection.list_tools().await?.iter().map(|tool| text(&tool["name"])).collect(),
             })
         };
-        let (patience, url) = (self.settings().connect_timeout.min(self.settings().timeout), &self.settings().url);
-        let health = tokio::time::timeout(patience, check).await.unwrap_or_else(|_| Err(net::too_slow(url, patience)));
+        let health = self.within(self.settings().connect_timeout.min(self.settings().timeout), check).await;
         connection.close().await;
         health
     }

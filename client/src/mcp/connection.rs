@@ -13,7 +13,7 @@ use tokio::sync::{Mutex, mpsc, watch};
 use tokio::time::timeout;
 
 use super::handshake::{Session, own_hello};
-use super::stateless::Tools;
+use super::mirror::Tools;
 use super::{LARGEST_MESSAGE, Message, SESSION_HEADER};
 use crate::Server;
 use crate::error::{Error, ErrorKind, LoginReason, Result, error};
@@ -39,7 +39,7 @@ pub struct Connection {
 
 /// What the server made of one POST.
 pub(super) enum Posted {
-    Accepted { answer: Option<Message>, session_id: Option<HeaderValue> },
+    Accepted { answer: Option<Box<Message>>, session_id: Option<HeaderValue> },
     Rejected(Box<Reply>),
 }
 
@@ -90,8 +90,11 @@ impl Connection {
 
     /// Passes a message on, and returns the answer if it is a request.
     pub(crate) async fn relay(&self, message: &Message) -> Result<Option<Message>> {
-        let (patience, url) = (self.server.settings().timeout, &self.server.settings().url);
-        timeout(patience, self.route(message)).await.map_err(|_| net::too_slow(url, patience))?
+        // A subscription's answer is the end of it.
+        match message.is("subscriptions/listen") {
+            true => self.route(message).await,
+            false => self.server.within(self.server.settings().timeout, self.route(message)).await,
+        }
     }
 
     async fn route(&self, message: &Message) -> Result<Option<Message>> {
@@ -152,7 +155,7 @@ impl Connection {
             }
             Some(id) => Some(self.read_answer(response, id).await?.as_answer_to(id)),
         };
-        Ok(Posted::Accepted { answer, session_id })
+        Ok(Posted::Accepted { answer: answer.map(Box::new), session_id })
     }
 
     pub(super) async fn submit(&self, session: &Session, message: &Message, attempt: &mut Attempt) -> Result<Response> {
@@ -196,7 +199,7 @@ impl Posted {
     /// A JSON-RPC error is an answer, whatever status it came under, unless the status says to try again later.
     pub(super) fn into_answer(self, request: &Message) -> Result<Option<Message>> {
         let reply = match self {
-            Self::Accepted { answer, .. } => return Ok(answer),
+            Self::Accepted { answer, .. } => return Ok(answer.map(|answer| *answer)),
             Self::Rejected(reply) => reply,
         };
         let error = Message::parse_all(reply.body.clone()).into_iter().flatten().next();

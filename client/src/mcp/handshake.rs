@@ -2,12 +2,10 @@
 
 use http::{HeaderMap, HeaderValue};
 use serde_json::{Value, json};
-use tokio::time::timeout;
 
 use super::connection::Posted;
 use super::{Connection, Message, SESSION_HEADER, VERSION_HEADER};
 use crate::error::{Error, Result, error};
-use crate::net;
 use crate::server::Attempt;
 use crate::text::excerpt;
 use crate::{Protocol, Secret};
@@ -71,8 +69,7 @@ impl Connection {
                 first_refusal = Some(error);
             }
         };
-        let patience = settings.connect_timeout;
-        timeout(patience, negotiate).await.map_err(|_| net::too_slow(&settings.url, patience))?
+        self.server.within(settings.connect_timeout, negotiate).await
     }
 
     async fn offer(&self, revision: &str, hello: &Value, attempt: &mut Attempt) -> Result<Result<Session, Refusal>> {

@@ -115,3 +115,30 @@ struct Envelope<'a> {
 }
 
 pub(crate) const LARGEST_MESSAGE: usize = 128 << 20;
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn a_message_is_put_on_one_line_and_otherwise_kept(text in any::<String>(), digits in "[1-9][0-9]{0,40}", gap in "[ \r\n]{0,3}") {
+            let wire = format!(r#"{{{gap}"id":7,{gap}"result":{{"n":{digits}.0,{gap}"t":{}}},"new":1}}"#, json!(text));
+            let messages = Message::parse_all(format!("[{gap}{wire},{wire}]").into()).unwrap();
+            prop_assert_eq!(messages.len(), 2);
+            prop_assert!(messages[1].answers(&json!(7)));
+            prop_assert_eq!(&messages[1].text, &wire.replace(['\r', '\n'], " "));
+        }
+
+        #[test]
+        fn whatever_is_accepted_is_a_json_object(noise in r#"("id"|"method"|"error"|null|[\[\]{}:,1 ])*"#) {
+            for message in Message::parse_all(noise.into()).into_iter().flatten() {
+                prop_assert!(serde_json::from_slice::<Value>(&message.text).unwrap().is_object());
+            }
+        }
+    }
+}

@@ -5,6 +5,7 @@ mod connection;
 mod events;
 mod handshake;
 mod message;
+mod mirror;
 mod stateless;
 
 pub use calls::Health;

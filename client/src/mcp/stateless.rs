@@ -1,11 +1,7 @@
-//! Revision 2026-07-28 and later: no handshake, metadata in each request, and parts of the body repeated in headers.
+//! Revision 2026-07-28 and later: no handshake, and in each request what a handshake would have said.
 
-use std::collections::{BTreeMap, HashMap};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::collections::BTreeMap;
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
-use http::{HeaderMap, HeaderName, HeaderValue};
 use serde::Deserialize;
 use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Map, Value, json};
@@ -44,19 +40,26 @@ impl Connection {
         message: &Message,
         attempt: &mut Attempt,
     ) -> Result<Option<Message>> {
-        if let Some(call) = message.params::<Params>().filter(|_| message.is("tools/call"))
-            && let Some(tool) = call.name
+        let call = message.params::<Params>().filter(|_| message.is("tools/call"));
+        let call = call.and_then(|call| Some((call.name?, call.meta)));
+        if let Some((tool, meta)) = &call {
+            self.look_up(tool, session, meta).await?;
+        }
+        let Some(answer) = self.post(session, message, attempt).await?.into_answer(message)? else { return Ok(None) };
+        if let (Some((tool, meta)), Some(HEADER_MISMATCH)) = (&call, answer.error().and_then(|it| it["code"].as_i64()))
         {
-            self.look_up(&tool, session, &call.meta).await?;
+            // The tool's schema has changed.
+            self.tools.forget(tool);
+            self.look_up(tool, session, meta).await?;
+            return self.post(session, message, attempt).await?.into_answer(message);
         }
-        let answer = self.post(session, message, attempt).await?.into_answer(message)?;
-        match &answer {
-            Some(answer) if message.is("tools/list") => self.tools.learn(&answer.result().unwrap_or_default()),
-            // The headers did not match, so a tool's schema has changed.
-            Some(answer) if answer.error().is_some_and(|error| error["code"] == -32020) => self.tools.known().clear(),
-            _ => {}
+        if message.is("tools/list")
+            && let (Some(id), Some(mut page)) = (message.request_id(), answer.result())
+            && self.tools.learn(&mut page)
+        {
+            return Ok(Some(Message::success(id, &page)));
         }
-        Ok(answer)
+        Ok(Some(answer))
     }
 
     /// Only a tool's schema tells which of its arguments go in headers.
@@ -64,13 +67,13 @@ impl Connection {
         let own_keys = meta.iter().filter(|(key, _)| key.starts_with(PREFIX)).map(|(k, v)| (k.clone(), v.clone()));
         let mut params = json!({ "_meta": own_keys.collect::<Map<_, _>>() });
         for _ in 0..MOST_PAGES {
-            if self.tools.known().contains_key(tool) {
+            if self.tools.knows(tool) {
                 break;
             }
             let request = Message::request(self.next_id(), "tools/list", &params);
             let answer = self.post(session, &request, &mut Attempt::default()).await?.into_answer(&request);
-            let page: Value = answer.ok().flatten().and_then(|answer| answer.result()).unwrap_or_default();
-            self.tools.learn(&page);
+            let mut page: Value = answer.ok().flatten().and_then(|answer| answer.result()).unwrap_or_default();
+            self.tools.learn(&mut page);
             match page["nextCursor"].as_str() {
                 Some(cursor) => params["cursor"] = cursor.into(),
                 None => break,
@@ -120,76 +123,10 @@ impl Message {
     }
 }
 
-/// For each tool, the arguments that its schema marks with `x-mcp-header`.
-#[derive(Default)]
-pub(super) struct Tools(Mutex<HashMap<String, Vec<Mirrored>>>);
-
-struct Mirrored {
-    header: HeaderName,
-    /// A JSON pointer into the arguments.
-    pointer: String,
-}
-
-impl Tools {
-    pub(super) fn mirror(&self, message: &Message) -> HeaderMap {
-        let mut headers = HeaderMap::new();
-        let mut add = |name: HeaderName, value: &str| headers.extend(header_value(value).map(|value| (name, value)));
-        let Some(method) = &message.method else { return headers };
-        add(HeaderName::from_static("mcp-method"), method);
-        let params: Params = message.params().unwrap_or_default();
-        let name = match method.as_str() {
-            "tools/call" | "prompts/get" => params.name,
-            "resources/read" => params.uri,
-            _ => None,
-        };
-        let Some(name) = name else { return headers };
-        add(HeaderName::from_static("mcp-name"), &name);
-        if let Some(marks) = self.known().get(&name).filter(|marks| message.is("tools/call") && !marks.is_empty()) {
-            let params: Value = message.params().unwrap_or_default();
-            for Mirrored { header, pointer } in marks {
-                match params["arguments"].pointer(pointer) {
-                    Some(Value::String(text)) => add(header.clone(), text),
-                    Some(plain @ (Value::Number(_) | Value::Bool(_))) => add(header.clone(), &plain.to_string()),
-                    _ => {}
-                }
-            }
-        }
-        headers
-    }
-
-    fn learn(&self, page: &Value) {
-        let tools = page["tools"].as_array().into_iter().flatten();
-        let marks = tools.filter_map(|tool| Some((tool["name"].as_str()?.to_owned(), marks(&tool["inputSchema"], ""))));
-        self.known().extend(marks);
-    }
-
-    fn known(&self) -> MutexGuard<'_, HashMap<String, Vec<Mirrored>>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
-fn marks(schema: &Value, at: &str) -> Vec<Mirrored> {
-    let of_property = |(name, schema): (&String, &Value)| {
-        let pointer = format!("{at}/{}", name.replace('~', "~0").replace('/', "~1"));
-        let mut found = marks(schema, &pointer);
-        let header = schema["x-mcp-header"].as_str().and_then(|name| format!("mcp-param-{name}").try_into().ok());
-        found.extend(header.map(|header| Mirrored { header, pointer }));
-        found
-    };
-    schema["properties"].as_object().into_iter().flatten().flat_map(of_property).collect()
-}
-
-fn header_value(text: &str) -> Option<HeaderValue> {
-    let looks_wrapped = text.starts_with("=?base64?") && text.ends_with("?=");
-    let is_plain = text.bytes().all(|byte| (b' '..=b'~').contains(&byte)) && text.trim() == text && !looks_wrapped;
-    let value = if is_plain { text.to_owned() } else { format!("=?base64?{}?=", BASE64_STANDARD.encode(text)) };
-    value.try_into().ok()
-}
-
 #[derive(Default, Deserialize)]
-struct Params {
-    name: Option<String>,
-    uri: Option<String>,
+pub(super) struct Params {
+    pub(super) name: Option<String>,
+    pub(super) uri: Option<String>,
     #[serde(default, rename = "_meta")]
     meta: Map<String, Value>,
 }
@@ -201,3 +138,4 @@ struct ResultKind {
 }
 
 const PREFIX: &str = "io.modelcontextprotocol/";
+const HEADER_MISMATCH: i64 = -32020;

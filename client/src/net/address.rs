@@ -142,3 +142,33 @@ fn out_of_bounds(target: &str) -> Error {
          if that is intended, set `allow_private_network: true`"
     )
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn allows(server: &str, target: &str) -> bool {
+        Boundary::new(&Settings::new(server).unwrap()).check(&target.parse().unwrap()).is_ok()
+    }
+
+    #[test]
+    fn a_public_server_may_name_only_public_https_addresses() {
+        assert!(allows("https://mcp.example", "https://as.example"));
+        assert!(allows("https://mcp.example", "https://203.0.113.7"));
+        let hosts = ["127.0.0.1", "2130706433", "0.0.0.0", "localhost.", "a.localhost", "[::1]", "[::ffff:10.0.0.1]"];
+        for host in hosts.into_iter().chain(["10.1.2.3", "100.64.0.1", "169.254.0.1", "[fd00::1]", "[fe80::1]"]) {
+            assert!(!allows("https://mcp.example", &format!("https://{host}/")), "{host}");
+        }
+        for url in ["http://as.example", "http://127.0.0.1", "file:///x", "javascript:0", "https://a:b@as.example"] {
+            assert!(!allows("https://mcp.example", url), "{url}");
+        }
+    }
+
+    #[test]
+    fn a_local_server_may_name_local_addresses_but_not_link_local_ones() {
+        assert!(allows("http://localhost:1", "http://127.0.0.1:2"));
+        assert!(allows("http://localhost:1", "https://10.0.0.1"));
+        assert!(!allows("http://localhost:1", "https://169.254.0.1"));
+        assert!(!allows("https://10.0.0.1", "https://127.0.0.1"));
+    }
+}

@@ -140,3 +140,65 @@ fn tidy(pasted: &str) -> String {
 
 /// Figma. The exception is for this exact issuer, and never covers a wrong `iss`.
 const BREAKS_ITS_ISS_PROMISE: &str = "https://api.figma.com";
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn expected(issuer: &str) -> Expected {
+        let (redirect_uri, state) = ("http://127.0.0.1:7/callback".to_owned(), "s-1".to_owned());
+        Expected { redirect_uri, state, issuer: issuer.to_owned(), promises_iss: true }
+    }
+
+    #[test]
+    fn what_is_not_this_logins_answer_is_a_stray() {
+        let stray = |callback| expected("https://as").recognise(callback).err();
+        assert_eq!(stray("http://127.0.0.1:7/favicon.ico"), Some(Stray::NoResponse));
+        assert_eq!(stray("code=c"), Some(Stray::State));
+        assert_eq!(stray("error=access_denied&state=s-2"), Some(Stray::State));
+        assert_eq!(stray("code=c&state=s-1&iss=a&iss=b"), Some(Stray::Repeated("iss")));
+        assert!(matches!(stray("/other?code=c&state=s-1"), Some(Stray::Address { .. })));
+        assert!(matches!(stray("http://localhost:7/callback?code=c&state=s-1"), Some(Stray::Address { .. })));
+    }
+
+    #[test]
+    fn only_figma_may_omit_a_promised_iss_and_it_may_not_send_a_wrong_one() {
+        let passes = |issuer, callback| {
+            let expected = expected(issuer);
+            expected.check_issuer(&expected.recognise(callback).ok().unwrap()).is_ok()
+        };
+        assert!(passes("https://api.figma.com", "code=c&state=s-1"));
+        assert!(!passes("https://api.figma.com", "code=c&state=s-1&iss="));
+        assert!(!passes("https://api.figma.com", "code=c&state=s-1&iss=https://as"));
+        assert!(!passes("https://api.figma.com/", "code=c&state=s-1"));
+        assert!(!passes("https://api.figma.com.example", "code=c&state=s-1"));
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn a_paste_yields_the_same_code_and_iss_however_it_was_copied(
+            code in "\\PC+",
+            iss in "\\PC*",
+            address in prop::sample::select(vec!["http://127.0.0.1:7/callback?", "127.0.0.1:7/callback?", "/callback?", "?", ""]),
+            (open, close) in prop::sample::select(vec![("", ""), ("\"", "\""), ("<", ">"), ("`", "`"), (" \t", "\r\n"), ("“", "”"), ("", "#_=_")]),
+            ampersand in prop::sample::select(vec!["&", "&amp;", "\\&"]),
+            wrap in any::<prop::sample::Index>(),
+        ) {
+            let pairs = [("code", code.as_str()), ("other", "x"), ("state", "s-1"), ("iss", iss.as_str())];
+            let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish();
+            let mut paste = format!("{address}{}", query.replace('&', ampersand));
+            paste.insert(wrap.index(paste.len()), '\n');
+            let response = expected("https://as").recognise(&format!("{open}{paste}{close}")).ok().unwrap();
+            prop_assert_eq!((response.code, response.iss), (Some(Secret::new(code)), Some(iss)));
+        }
+
+        #[test]
+        fn nothing_without_the_state_is_accepted(noise in r#"(code|error|state|s-2|[=&?#/:%"<é\\ ])*"#) {
+            prop_assert!(expected("https://as").recognise(&noise).is_err());
+        }
+    }
+}

@@ -74,3 +74,50 @@ fn value(text: &str, is_gap: impl Fn(char) -> bool) -> (String, &str) {
     }
     (value, chars.as_str())
 }
+
+#[cfg(test)]
+mod tests {
+    use http::HeaderValue;
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn read(lines: &[&str]) -> Challenge {
+        let line = |line: &&str| (WWW_AUTHENTICATE, HeaderValue::from_bytes(line.as_bytes()).unwrap());
+        Challenge::of(&lines.iter().map(line).collect())
+    }
+
+    #[test]
+    fn the_pointer_survives_the_ways_that_servers_write_it() {
+        let forms: [&[&str]; 8] = [
+            &[r#"Bearer resource_metadata="https://a/b""#],
+            &[r#"bearer Resource_Metadata = "https://a/b""#],
+            &["Bearer resource_metadata='https://a/b'"],
+            &["Bearer realm=x, resource_metadata=https://a/b, scope=read"],
+            &[r#"Bearer realm="x" resource_metadata="https://a/b""#],
+            &[r#"Negotiate YWJj==, DPoP resource_metadata="https://no", Bearer resource_metadata="https://a/b""#],
+            &[r#"Bearer realm="a, resource_metadata=\"https://no\"", resource_metadata="https://a/b""#],
+            &["Basic realm=x", r#"Bearer resource_metadata="https://a/b""#, "Bearer"],
+        ];
+        for lines in forms {
+            assert_eq!(read(lines).resource_metadata.as_deref(), Some("https://a/b"), "in {lines:?}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn quoted_values_come_back_whole(realm in "[ -~]*", pointer in "[ -~]+", gap in " {0,2}") {
+            let quoted = |text: &str| format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""));
+            let (realm, value) = (quoted(&realm), quoted(&pointer));
+            let line = format!("Basic realm={realm},{gap}Bearer realm={realm},{gap}resource_metadata{gap}={gap}{value}");
+            prop_assert_eq!(read(&[&line]), Challenge { resource_metadata: Some(pointer), ..Challenge::default() });
+        }
+
+        #[test]
+        fn noise_on_one_line_does_not_spoil_the_next(noise in r#"(Bearer|[a=,"'\\ é])*"#) {
+            prop_assert!(read(&[&noise, "Bearer error=insufficient_scope"]).wants_more_scope());
+        }
+    }
+}

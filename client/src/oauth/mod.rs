@@ -19,4 +19,4 @@ pub(crate) use discovery::{Discovered, Discovery, Resource, canonical};
 pub(crate) use metadata::{Authority, Metadata, same_but_for_slashes};
 pub(crate) use registration::{DEVICE_GRANT, Wish, register};
 pub(crate) use scope::Scopes;
-pub(crate) use token::{DEVICE_STEP, Issued, TokenReply};
+pub(crate) use token::{Issued, TokenReply};

@@ -74,7 +74,6 @@ impl TokenReply {
         };
         match (code, reply.status.as_u16()) {
             (Some("invalid_grant" | "authorization_pending"), _) => refused(),
-            (Some("slow_down"), _) if step == DEVICE_STEP => refused(),
             (Some("temporarily_unavailable" | "server_error" | "slow_down"), _) => {
                 transient(Error::new(ErrorKind::Unavailable, reply.failure(step).to_string()))
             }
@@ -153,7 +152,79 @@ fn advice(code: Option<&str>) -> &'static str {
     }
 }
 
-pub(crate) const DEVICE_STEP: &str = "polling for the device's token";
-
 /// Long, because giving up early loses a token that is on its way. It ends just before a peer's wait for the lock.
 const PATIENCE: Duration = Duration::from_secs(55);
+
+#[cfg(test)]
+mod tests {
+    use http::StatusCode;
+    use proptest::prelude::*;
+    use serde_json::json;
+
+    use super::*;
+
+    fn read(status: u16, body: impl ToString) -> TokenReply {
+        let (url, status) = ("https://as/token".parse().unwrap(), StatusCode::from_u16(status).unwrap());
+        TokenReply::of(&Reply::new(url, status, Default::default(), body.to_string().into()), "the refresh", None)
+    }
+
+    #[test]
+    fn each_kind_of_answer_gets_its_outcome() {
+        let table = [
+            (200, r#"{"error":"invalid_code","ok":false}"#, "Refused"),
+            (400, r#"{"msg":"gone"}"#, "Refused"),
+            (401, "", "Refused"),
+            (400, r#"{"error":"temporarily_unavailable"}"#, "Transient"),
+            (429, r#"{"error":"too_many_requests"}"#, "Transient"),
+            (302, "", "Transient"),
+            (403, "<html>blocked</html>", "Transient"),
+            (403, r#"{"message":"Forbidden"}"#, "Transient"),
+            (404, "Not Found", "Transient"),
+            (200, r#"{"access_token":"a"#, "Unknown"),
+            (200, "{}", "Unknown"),
+            (200, r#"{"access_token":"a","token_type":"DPoP"}"#, "Unusable"),
+            (200, r#"{"access_token":"a\r\nb","refresh_token":"r"}"#, "Unusable"),
+            (200, r#"{"ok":true,"authed_user":{"access_token":"a"}}"#, "Issued"),
+        ];
+        for (status, body, outcome) in table {
+            let reply = format!("{:?}", read(status, body));
+            assert!(reply.starts_with(outcome), "{status} {body} gave {reply}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn a_success_reads_the_same_in_every_dress(
+            token in "[!-~]{1,40}", seconds in 0..1u64 << 32, status in 200..300u16, kind in "(?i)bearer", dress in 0..3,
+        ) {
+            let lifetime = seconds.to_string();
+            let body = match dress {
+                0 => json!({ "access_token": token, "token_type": kind, "expires_in": seconds, "x": [] }).to_string(),
+                1 => json!({ "access_token": token, "expires_in": lifetime, "refresh_token": null, "error": null }).to_string(),
+                _ => url::form_urlencoded::Serializer::new(String::new())
+                    .extend_pairs([("access_token", &token), ("token_type", &kind), ("expires_in", &lifetime)])
+                    .append_pair("refresh_token", "")
+                    .finish(),
+            };
+            let Issued { access_token, refresh_token, expires_in, .. } = read(status, body).issued().unwrap();
+            prop_assert_eq!((access_token, refresh_token, expires_in), (Secret::new(token), None, Some(seconds)));
+        }
+
+        #[test]
+        fn invalid_grant_is_a_refusal_under_any_status(status in 200..600u16, description in any::<String>()) {
+            let reply = read(status, json!({ "error": "invalid_grant", "error_description": description, "access_token": "a" }));
+            let TokenReply::Refused { code, error } = reply else { panic!("{reply:?}") };
+            prop_assert_eq!(code.as_deref(), Some("invalid_grant"));
+            prop_assert!(!error.to_string().contains(char::is_control));
+        }
+
+        #[test]
+        fn a_success_that_is_cut_short_is_never_used_or_quoted(end in 0..60usize) {
+            let body = r#"{"access_token": "never-sent-before", "refresh_token": "nor-this"}"#;
+            let error = read(200, &body[..end]).issued().unwrap_err();
+            prop_assert!(!error.to_string().contains("never"));
+        }
+    }
+}

@@ -30,19 +30,27 @@ pub async fn proxy(
     let no_thread = |cause| error!(Config, "cannot start the proxy: {cause}");
     let mut lines = pipes::read_lines(input).map_err(no_thread)?;
     let (host, written) = pipes::write_lines(output).map_err(no_thread)?;
-    let mut proxy =
-        Proxy { server, host, initialize: None, link: None, tasks: JoinSet::new(), requests: HashMap::new() };
+    let mut proxy = Proxy {
+        server,
+        host,
+        initialize: None,
+        is_ready: false,
+        link: None,
+        tasks: JoinSet::new(),
+        requests: HashMap::new(),
+    };
     let mut ticks = tokio::time::interval_at(tokio::time::Instant::now() + CONFIG_POLL, CONFIG_POLL);
     loop {
         tokio::select! {
-            line = lines.recv() => match line {
-                Some(line) => proxy.take(line).await,
-                None => break,
-            },
-            Some(_) = proxy.tasks.join_next() => proxy.requests.retain(|_, task| !task.is_finished()),
-            _ = ticks.tick() => proxy.follow_config(),
-            () = proxy.host.closed() => break,
-        }
+                    line = lines.recv() => match line {
+                        Some(line) => proxy.take(line).await,
+                        None => break,
+                    },
+                    Some(_) = proxy.tasks.join_next() => proxy.requests.retain(|_, task| !task.is_finished()),
+                    // An idle proxy too must hang up on a server that was disabled.
+        _ = ticks.tick() => drop(proxy.connection()),
+                    () = proxy.host.closed() => break,
+                }
     }
     proxy.finish().await;
     let _ = written.await;
@@ -54,6 +62,8 @@ struct Proxy {
     host: mpsc::Sender<Bytes>,
     /// The host's latest, for opening a session after the settings have changed.
     initialize: Option<Message>,
+    /// Whether the host has ended its handshake. Before that it is sent nothing unasked.
+    is_ready: bool,
     link: Option<Link>,
     tasks: JoinSet<()>,
     /// The requests in flight, by their ids as JSON.
@@ -81,7 +91,7 @@ impl Proxy {
 
         let id = messages[0].request_id().filter(|_| !is_batch).map(Value::to_string);
         let connection = match self.tasks.len() < MOST_REQUESTS || messages[0].method.is_none() {
-            true => self.connection(messages.iter().any(|message| message.is("notifications/initialized"))),
+            true => self.connection(),
             false => Err(error!(Unavailable, "more than {MOST_REQUESTS} requests are in flight")),
         };
         let host = self.host.clone();
@@ -100,10 +110,12 @@ impl Proxy {
 
     fn observe(&mut self, message: &Message) {
         if message.is("initialize") {
-            self.initialize = Some(message.clone());
+            (self.initialize, self.is_ready) = (Some(message.clone()), false);
             if let Some(Link { connection, .. }) = self.link.take() {
                 self.tasks.spawn(async move { connection.close().await });
             }
+        } else if message.is("notifications/initialized") {
+            self.is_ready = true;
         } else if message.is("notifications/cancelled") {
             let id = message.params::<Value>().unwrap_or_default()["requestId"].to_string();
             // A refresh that the request began runs in a task of its own, and is still saved.
@@ -111,27 +123,18 @@ impl Proxy {
         }
     }
 
-    /// The host is sent nothing unasked before it `is_ready`.
-    fn connection(&mut self, is_ready: bool) -> Result<Arc<Connection>> {
-        let was_listening = self.link.as_ref().is_some_and(|link| !link.listener.is_empty());
+    fn connection(&mut self) -> Result<Arc<Connection>> {
         let server = self.server.current().inspect_err(|_| self.link = None)?;
         self.link.take_if(|link| !link.connection.server().is_same(server));
         let link = self.link.get_or_insert_with(|| {
             let connection = Connection::with(server.clone(), Credential::Stored, Some(self.host.clone()));
             Link { connection: Arc::new(connection.greeting(self.initialize.as_ref())), listener: JoinSet::new() }
         });
-        if (is_ready || was_listening) && link.listener.is_empty() {
+        if self.is_ready && link.listener.is_empty() {
             let connection = link.connection.clone();
             link.listener.spawn(async move { connection.listen().await });
         }
         Ok(link.connection.clone())
-    }
-
-    /// An idle proxy too must hang up on a server that was disabled.
-    fn follow_config(&mut self) {
-        if self.link.is_some() {
-            drop(self.connection(false));
-        }
     }
 
     async fn complain(&self, code: i64, complaint: &str) {

@@ -1,11 +1,12 @@
 //! Finds out, before a refresh token is presented, whether its issuer is still the server's.
 
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use tokio::time::timeout;
 
 use super::Server;
-use crate::error::{ErrorKind, Result, error};
+use crate::error::{Result, error};
 use crate::oauth::{Authority, Challenge, Metadata, Resource, canonical, same_but_for_slashes};
 use crate::store::{Binding, Grant, Pin};
 use crate::text::excerpt;
@@ -47,17 +48,21 @@ impl Server {
         };
 
         let claiming = |issuer: &str| Authority { listed_as: listed_as.clone(), issuer: issuer.to_owned() };
-        self.http().vet("issuer", &listed_as)?;
-        let lookup = discovery.metadata(&listed_as, |issuer| grant.pin.admits(&claiming(issuer)));
-        let (authority, metadata) = match timeout(PATIENCE, lookup).await {
-            Ok(Ok(Some(metadata))) => (claiming(&metadata.issuer), metadata),
-            // The old token endpoint may now belong to whoever answers here.
-            Ok(Err(error)) if error.kind() == ErrorKind::Untrusted => {
-                tracing::debug!("{error}");
-                return Ok(moved(&pinned, "one that answers under another name at the same address"));
+        let stranger = OnceLock::new();
+        let is_pinned = |issuer: &str| {
+            let is_pinned = grant.pin.admits(&claiming(issuer));
+            if !is_pinned {
+                stranger.get_or_init(|| excerpt(issuer));
             }
+            is_pinned
+        };
+        let lookup = timeout(PATIENCE, discovery.metadata(&listed_as, is_pinned)).await;
+        let (authority, metadata) = match (lookup, stranger.get()) {
+            (Ok(Ok(Some(metadata))), _) => (claiming(&metadata.issuer), metadata),
+            // The old token endpoint may now belong to whoever answers here.
+            (_, Some(stranger)) => return Ok(moved(&pinned, stranger)),
             // Metadata that is merely out of reach is no reason to log anyone out.
-            missing => match (&grant.metadata, missing) {
+            (missing, None) => match (&grant.metadata, missing) {
                 (Some(stored), _) => (claiming(&pinned.issuer), stored.clone()),
                 (None, Ok(Err(error))) => return Err(error),
                 (None, _) => return Err(error!(Unavailable, "cannot get the metadata of {}", pinned.issuer)),

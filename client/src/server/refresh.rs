@@ -29,13 +29,13 @@ pub(super) enum Renewal {
 impl Server {
     pub(super) async fn refresh(self, fence: Fence, attempt: &Attempt) -> Result<Renewal> {
         let is_machine = self.settings().oauth.flow == Flow::ClientCredentials;
-        let Some(mut grant) = fence.grant()? else {
-            return match is_machine {
-                true => self.grant_to_client(&fence).await.map(Renewal::Obtained),
-                false => Ok(Renewal::LoggedOut),
-            };
+        let bound = |grant: &Grant| self.require_url(grant.sibling.binding.as_ref().map(|it| it.url.as_str()));
+        let mut grant = match fence.grant()? {
+            Some(grant) if bound(&grant).is_ok() => grant,
+            _ if is_machine => return self.grant_to_client(&fence).await.map(Renewal::Obtained),
+            Some(grant) => return bound(&grant).map(|()| Renewal::LoggedOut),
+            None => return Ok(Renewal::LoggedOut),
         };
-        self.require_url(grant.sibling.binding.as_ref().map(|binding| binding.url.as_str()))?;
         if self.serves(&grant.access(), attempt)? {
             self.pin_once(&fence, &mut grant).await;
             return Ok(Renewal::Adopted(grant.access()));

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use tokio::sync::RwLock;
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::Server;
 use super::refresh::Renewal;
@@ -76,6 +76,18 @@ impl Server {
         renewed
     }
 
+    /// Bounds a call, and blames the right party if it runs out of time.
+    pub(crate) async fn within<T>(&self, patience: Duration, call: impl Future<Output = Result<T>>) -> Result<T> {
+        let mut call = std::pin::pin!(call);
+        match timeout(patience, &mut call).await {
+            Ok(outcome) => outcome,
+            Err(_) if self.0.turn.try_lock().is_err() => {
+                Err(error!(Unavailable, "a token refresh was still under way after {} s", patience.as_secs_f64()))
+            }
+            Err(_) => Err(crate::net::too_slow(&self.settings().url, patience)),
+        }
+    }
+
     /// The stored token, if it can be sent as it is.
     pub(crate) fn unexpired_token(&self) -> Option<Secret> {
         self.unexpired_access().filter(|_| self.settings().uses_oauth()).map(|access| access.token)
@@ -129,6 +141,7 @@ impl Server {
         Ok(match self.store().glance()? {
             Glance::LoggedOut if !can_log_itself_in => Some(None),
             Glance::LoggedOut | Glance::Unsettled => None,
+            Glance::LoggedIn { url, .. } if can_log_itself_in && self.require_url(url.as_deref()).is_err() => None,
             Glance::LoggedIn { access, url } => {
                 self.require_url(url.as_deref())?;
                 let is_pinned = url.is_some() || self.0.tried_pinning.load(Ordering::Relaxed);

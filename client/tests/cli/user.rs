@@ -1,0 +1,133 @@
+//! A user with an empty home.
+
+use std::fs;
+use std::io::{BufRead, BufReader, Write};
+use std::path::PathBuf;
+use std::process::{Child, ChildStdout, Command, Stdio};
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+pub struct User(TempDir);
+
+#[derive(Debug)]
+pub struct Ran {
+    pub status: i32,
+    pub out: String,
+    pub err: String,
+}
+
+impl Ran {
+    #[track_caller]
+    pub fn succeeds(self) -> String {
+        assert_eq!(self.status, 0, "{self:?}");
+        self.out
+    }
+
+    #[track_caller]
+    pub fn fails_with(self, words: &str) -> String {
+        assert!(self.status == 1 && self.err.contains(words), "expected {words:?} in {self:?}");
+        self.err
+    }
+}
+
+impl User {
+    pub fn with_config(config: &str) -> Self {
+        let user = Self(TempDir::new().unwrap());
+        user.write("config.yaml", config);
+        user
+    }
+
+    /// With one server, `lab`, that needs no login.
+    pub fn of(url: &str, settings: &str) -> Self {
+        Self::with_config(&format!("mcp_servers:\n  lab: {{url: '{url}', auth: none, {settings}}}\n"))
+    }
+
+    pub fn path(&self, file: &str) -> PathBuf {
+        self.0.path().join(file)
+    }
+
+    pub fn write(&self, file: &str, text: &str) {
+        fs::create_dir_all(self.path(file).parent().unwrap()).unwrap();
+        fs::write(self.path(file), text).unwrap();
+    }
+
+    pub fn read(&self, file: &str) -> String {
+        fs::read_to_string(self.path(file)).unwrap()
+    }
+
+    pub fn command(&self, line: &str) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_mcp-grant"));
+        command.env_clear().env("MCP_GRANT_HOME", self.0.path()).env("HOME", self.0.path());
+        command.args(shlex::split(line).unwrap());
+        command
+    }
+
+    pub fn run(&self, line: &str) -> Ran {
+        let output = self.command(line).output().unwrap();
+        let text = |bytes| String::from_utf8(bytes).unwrap();
+        Ran { status: output.status.code().unwrap(), out: text(output.stdout), err: text(output.stderr) }
+    }
+
+    pub fn list(&self) -> Value {
+        serde_json::from_str(&self.run("list --json").succeeds()).unwrap()
+    }
+
+    pub fn proxy(&self) -> Host {
+        let mut command = self.command("proxy lab");
+        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+        Host { lines: BufReader::new(child.stdout.take().unwrap()), child }
+    }
+}
+
+/// The stdio side of a proxy.
+pub struct Host {
+    child: Child,
+    lines: BufReader<ChildStdout>,
+}
+
+impl Host {
+    pub fn initialized(mut self) -> Self {
+        let welcome = self.ask("initialize", json!({ "protocolVersion": "2025-11-25", "capabilities": {} }));
+        assert!(welcome["result"].is_object(), "{welcome}");
+        self.send(json!({ "jsonrpc": "2.0", "method": "notifications/initialized" }));
+        self
+    }
+
+    pub fn ask(&mut self, method: &str, params: Value) -> Value {
+        self.send(request(0, method, params));
+        self.receive()
+    }
+
+    pub fn send(&mut self, line: impl ToString) {
+        self.child.stdin.as_mut().unwrap().write_all((line.to_string() + "\n").as_bytes()).unwrap();
+    }
+
+    pub fn receive(&mut self) -> Value {
+        serde_json::from_str(&self.receive_line()).unwrap()
+    }
+
+    pub fn receive_line(&mut self) -> String {
+        let mut line = String::new();
+        self.lines.read_line(&mut line).unwrap();
+        line
+    }
+
+    /// Ends the input, and returns all that still comes.
+    pub fn hang_up(mut self) -> String {
+        drop(self.child.stdin.take());
+        let rest = std::io::read_to_string(&mut self.lines).unwrap();
+        assert!(self.child.wait().unwrap().success());
+        rest
+    }
+}
+
+impl Drop for Host {
+    fn drop(&mut self) {
+        let _ = self.child.kill().and_then(|()| self.child.wait());
+    }
+}
+
+pub fn request(id: u64, method: &str, params: Value) -> Value {
+    json!({ "jsonrpc": "2.0", "id": id, "method": method, "params": params })
+}
