@@ -63,7 +63,7 @@ fn parse_env(text: &str) -> HashMap<String, String> {
         let (name, value) = line.strip_prefix("export ").unwrap_or(line).split_once('=')?;
         (!name.starts_with('#')).then(|| (name.trim().to_owned(), unquote(value)))
     };
-    without_bom(text).lines().filter_map(assignment).collect()
+    without_bom(text).split(['\r', '\n']).filter_map(assignment).collect()
 }
 
 fn unquote(value: &str) -> String {

@@ -100,7 +100,8 @@ impl Connection {
     async fn route(&self, message: &Message) -> Result<Option<Message>> {
         let attempt = &mut Attempt::default();
         if let Some(revision) = message.own_revision() {
-            return self.relay_statelessly(&Session::stateless(revision, Value::Null), message, attempt).await;
+            return Box::pin(self.relay_statelessly(&Session::stateless(revision, Value::Null), message, attempt))
+                .await;
         }
         // The handshake has sent its own, and a session that has not begun has nothing to be told.
         if message.is("notifications/initialized")
@@ -123,7 +124,7 @@ impl Connection {
             session = self.session(Some(&session), attempt).await?;
         }
         match session.is_stateless() {
-            true => self.bridge(&session, message, &mut Attempt::default()).await,
+            true => Box::pin(self.bridge(&session, message, &mut Attempt::default())).await,
             false => self.post(&session, message, attempt).await?.into_answer(message),
         }
     }
@@ -136,7 +137,7 @@ impl Connection {
             return Ok(session);
         }
         self.session.send_replace(None);
-        let session = Arc::new(self.shake_hands(&hello, attempt).await?);
+        let session = Arc::new(Box::pin(self.shake_hands(&hello, attempt)).await?);
         self.session.send_replace(Some(session.clone()));
         Ok(session)
     }

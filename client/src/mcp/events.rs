@@ -103,7 +103,7 @@ impl Connection {
         if let Some(id) = &cursor.last_event {
             headers.insert("last-event-id", id.clone());
         }
-        let response = self.send(Method::GET, &headers, Bytes::new(), &mut Attempt::default()).await?;
+        let response = Box::pin(self.send(Method::GET, &headers, Bytes::new(), &mut Attempt::default())).await?;
         match response.status().is_success() && net::has_media_type(response.headers(), "text/event-stream") {
             true => Ok(Ok(response)),
             false => Reply::read(response).await.map(Err),
@@ -156,7 +156,7 @@ impl Connection {
             Some(id) => Message::failure(id, -32601, "Method not found"),
             None => return,
         };
-        if let Err(error) = self.submit(session, &answer, &mut Attempt::default()).await {
+        if let Err(error) = Box::pin(self.submit(session, &answer, &mut Attempt::default())).await {
             tracing::debug!("{error}");
         }
     }

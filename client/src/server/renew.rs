@@ -64,7 +64,8 @@ impl Server {
         if let Some(answer) = self.at_a_glance(attempt)? {
             return Ok(answer);
         }
-        let renewed = self.renew(attempt).await;
+        // Boxed, or every call would carry the state of a refresh.
+        let renewed = Box::pin(self.renew(attempt)).await;
         // A refresh that failed ahead of time costs nothing yet.
         if let Err(error) = &renewed
             && let Some(access) = self.unexpired_access()

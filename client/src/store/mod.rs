@@ -149,6 +149,8 @@ impl Store {
         if let Some(flaw) = tokens.flaw() {
             return Err(self.damaged(Part::Tokens, flaw));
         }
+        // A script that writes milliseconds would otherwise make the token last for thousands of years.
+        tokens.expires_at = tokens.expires_at.map(|end| if end > 1e12 { end / 1000.0 } else { end });
         if tokens.expires_at.is_none() && tokens.expires_in.is_some() {
             let written = self.path(Part::Tokens).metadata().and_then(|about| about.modified()).map_or(0.0, seconds);
             tokens.expires_at = tokens.expires_in.map(|lifetime| written + lifetime as f64);
