@@ -1,13 +1,16 @@
 //! What happened in one world, in one order, with symbols in place of secrets.
 
+mod event;
 mod process;
 mod secret;
+mod timeline;
 mod wire;
 
 use std::time::Duration;
 
 use serde::Serialize;
 
+pub use event::*;
 pub use process::*;
 pub use secret::*;
 pub use wire::*;
@@ -21,6 +24,38 @@ pub struct History {
     pub operations: Vec<Operation>,
     /// Everything else.
     pub events: Vec<Event>,
+    /// What each process printed.
+    pub outputs: Vec<Output>,
+}
+
+impl History {
+    /// The requests for one endpoint, at any party.
+    pub fn requests_to(&self, endpoint: Endpoint) -> impl DoubleEndedIterator<Item = &Exchange> {
+        self.exchanges.iter().filter(move |exchange| exchange.request.endpoint == endpoint)
+    }
+
+    /// The requests that arrived between two moments.
+    pub fn between(&self, from: Moment, to: Moment) -> &[Exchange] {
+        let later = &self.exchanges[self.exchanges.partition_point(|exchange| exchange.arrived <= from)..];
+        &later[..later.partition_point(|exchange| exchange.arrived < to)]
+    }
+
+    /// The requests that an operation's process may have sent for it.
+    pub fn during<'a>(&'a self, operation: &Operation) -> impl DoubleEndedIterator<Item = &'a Exchange> + use<'a> {
+        let process = operation.process;
+        self.between(operation.started, operation.end()).iter().filter(move |exchange| exchange.by.may_be(process))
+    }
+
+    /// The events between two moments.
+    pub fn events_between(&self, from: Moment, to: Moment) -> &[Event] {
+        let later = &self.events[self.events.partition_point(|event| event.at <= from)..];
+        &later[..later.partition_point(|event| event.at < to)]
+    }
+
+    /// When this first happened.
+    pub fn when(&self, what: &Happening) -> Option<Moment> {
+        self.events.iter().find(|event| event.what == *what).map(|event| event.at)
+    }
 }
 
 /// A place in the one order of a history.
@@ -30,6 +65,11 @@ pub struct Moment {
     pub seq: u64,
     /// The time since the world began.
     pub at: Duration,
+}
+
+impl Moment {
+    /// Later than anything that happens.
+    pub const NEVER: Self = Self { seq: u64::MAX, at: Duration::MAX };
 }
 
 /// One HTTP request and what became of it.
@@ -55,6 +95,26 @@ impl Exchange {
         self.committed.as_ref().map(|(_, reply)| reply)
     }
 
+    /// Why the world refused it, if it did.
+    pub fn refusal(&self) -> Option<Refusal> {
+        self.reply()?.refusal
+    }
+
+    /// The first secret of this kind that the world's answer carries.
+    pub fn issued(&self, kind: SecretKind) -> Option<Secret> {
+        self.reply()?.issued.iter().copied().find(|secret| secret.kind == kind)
+    }
+
+    /// When it ended, or the end of time if it has not.
+    pub fn end(&self) -> Moment {
+        self.ended.map_or(Moment::NEVER, |(at, _)| at)
+    }
+
+    /// How it ended.
+    pub fn ending(&self) -> Option<Ending> {
+        self.ended.map(|(_, ending)| ending)
+    }
+
     /// The world's answer and when it was sent, if it was.
     pub fn delivered(&self) -> Option<(Moment, &Reply)> {
         match self.ended {
@@ -74,6 +134,21 @@ pub enum Sender {
     Browser,
     /// The platform could not tell, or the harness did not start the client.
     Unknown,
+}
+
+impl Sender {
+    /// The process, if it is known.
+    pub fn process(self) -> Option<Process> {
+        match self {
+            Self::Process(process) => Some(process),
+            _ => None,
+        }
+    }
+
+    /// Whether nothing rules out that this is `process`.
+    pub fn may_be(self, process: Process) -> bool {
+        self == Self::Unknown || self == Self::Process(process)
+    }
 }
 
 /// How an exchange ended.

@@ -1,0 +1,69 @@
+//! `grantlab list`.
+
+use std::process::ExitCode;
+
+use clap::{Args, ValueEnum};
+use grantlab::document::Document;
+use grantlab::plan::suite;
+use grantlab::rules::catalog;
+use grantlab::target::TargetFile;
+
+#[derive(Args)]
+pub struct List {
+    /// What to list [default: everything].
+    kind: Option<Kind>,
+}
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+enum Kind {
+    Cases,
+    Rules,
+    Targets,
+}
+
+impl List {
+    pub fn run(self) -> anyhow::Result<ExitCode> {
+        let kinds = self.kind.as_ref().map_or(Kind::value_variants(), std::slice::from_ref);
+        let mut sections = Vec::new();
+        for kind in kinds {
+            let rows = kind.rows()?;
+            let width = rows.iter().map(|(name, _)| name.len()).max().unwrap_or(0);
+            let heading = if kinds.len() > 1 { format!("{kind:?}\n") } else { String::new() };
+            let lines = rows.iter().map(|(name, about)| format!("{}\n", format!("{name:width$}  {about}").trim_end()));
+            sections.push([heading].into_iter().chain(lines).collect::<String>());
+        }
+        super::print(&sections.join("\n"));
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+impl Kind {
+    /// Each one's name, and a line about it.
+    fn rows(self) -> anyhow::Result<Vec<(String, String)>> {
+        Ok(match self {
+            Self::Cases => {
+                let row = |case: suite::Case| {
+                    let about = format!("{}{}", case.plan.title, if case.is_slow() { " (slow)" } else { "" });
+                    (case.id, about)
+                };
+                suite::built_in()?.into_iter().map(row).collect()
+            }
+            Self::Rules => {
+                let about = |rule: &catalog::Rule| {
+                    format!("{:8}  {}", format!("{:?}", rule.level).to_uppercase(), rule.requirement)
+                };
+                catalog::all().map(|rule| (rule.id.clone(), about(rule))).collect()
+            }
+            Self::Targets => {
+                let row = |(name, text): (&str, &str)| {
+                    let file: TargetFile = Document::new(name, text).parse()?;
+                    anyhow::Ok((
+                        name.to_owned(),
+                        file.version.into_iter().chain(file.note).collect::<Vec<_>>().join("  "),
+                    ))
+                };
+                grantlab_suites::TARGETS.documents().map(row).collect::<Result<_, _>>()?
+            }
+        })
+    }
+}

@@ -1,0 +1,56 @@
+//! The command line. Each subcommand has a file of its own.
+
+mod explain;
+mod list;
+mod run;
+mod session;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+use grantlab_reports::terminal;
+
+/// Races real MCP client processes against a fake OAuth server, and judges what they did.
+///
+/// Exit status: 0 if nothing was unexpected, 1 for a failed or inconclusive case that the baseline does not list, 2 if
+/// the harness could not do its job.
+#[derive(Parser)]
+#[command(name = "grantlab", version)]
+enum Command {
+    /// Run the written cases, and a seeded batch of generated races.
+    Run(run::Run),
+    /// Run generated races only.
+    Fuzz(run::Fuzz),
+    /// Run every schedule of a small scope.
+    Explore(run::Explore),
+    /// Run a saved plan or a case file.
+    Replay(run::Replay),
+    /// List the cases, rules or targets.
+    List(list::List),
+    /// Say what a rule or a case is about.
+    Explain(explain::Explain),
+}
+
+/// The harness could not do its job.
+const TROUBLE: u8 = 2;
+
+pub fn main() -> ExitCode {
+    let result = match Command::parse() {
+        Command::Run(command) => command.run(),
+        Command::Fuzz(command) => command.run(),
+        Command::Explore(command) => command.run(),
+        Command::Replay(command) => command.run(),
+        Command::List(command) => command.run(),
+        Command::Explain(command) => command.run(),
+    };
+    result.unwrap_or_else(|error| {
+        let message: Vec<_> = format!("{error:#}").lines().map(|line| terminal::plain(line).into_owned()).collect();
+        eprintln!("grantlab: {}", message.join("\n"));
+        ExitCode::from(TROUBLE)
+    })
+}
+
+/// Writes to stdout. A reader that has gone, such as `head`, is no error.
+fn print(text: &str) {
+    let _ = std::io::Write::write_all(&mut anstream::stdout(), text.as_bytes());
+}

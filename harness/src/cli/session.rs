@@ -1,0 +1,247 @@
+//! What `run`, `fuzz`, `explore` and `replay` share: the target, the shard, the progress bar, the gate and the output.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use anyhow::Context;
+use clap::Args;
+use grantlab::document;
+use grantlab::plan::Plan;
+use grantlab::plan::generate::Generator;
+use grantlab::plan::suite::Case;
+use grantlab::runner::baseline::Baseline;
+use grantlab::runner::{Options, Runner};
+use grantlab::target::Target;
+use grantlab::world::Revision;
+use grantlab_reports::{Level, Report, Shard, Verdict, terminal};
+use indicatif::{ProgressBar, ProgressStyle};
+use rustix::process::{Resource, Rlimit};
+use serde::de::DeserializeOwned;
+use tokio::signal::unix::{SignalKind, signal};
+
+/// Where counterexamples go when there is no `--out`.
+const FALLBACK_OUT: &str = "grantlab-out";
+const INTERRUPTED: u8 = 130;
+
+#[derive(Args)]
+pub struct Session {
+    /// A built-in target, or a target file.
+    #[arg(long, value_name = "NAME|FILE", default_value = "mcp-grant")]
+    target: String,
+    /// A command that speaks the adapter protocol.
+    #[arg(long, value_name = "COMMAND", conflicts_with = "target")]
+    adapter: Option<String>,
+    /// The seed of the generated plans [default: 1; random for `fuzz`].
+    #[arg(long, value_name = "N")]
+    pub seed: Option<u64>,
+    /// Write the reports and the counterexamples here.
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    /// The most worlds at once. Fewer start while the cores are busy.
+    #[arg(long, value_name = "N", default_value_t = Options::default().jobs, value_parser = clap::builder::RangedU64ValueParser::<usize>::new().range(1..=4096))]
+    jobs: usize,
+    /// Accept the failures that this file lists.
+    #[arg(long, value_name = "FILE")]
+    baseline: Option<PathBuf>,
+    /// Rewrite the baseline so that it accepts this run.
+    #[arg(long, requires = "baseline")]
+    update_baseline: bool,
+    /// Run only part K of N.
+    #[arg(long, value_name = "K/N", value_parser = shard)]
+    pub shard: Option<Shard>,
+    /// The MCP revision that the server speaks and the client is judged by.
+    #[arg(long, value_name = "DATE", default_value = Revision::default().as_str(), value_parser = named::<Revision>)]
+    revision: Revision,
+    /// Fail only for rules of this level or above: must, should or practice.
+    #[arg(long, default_value = "practice", value_parser = named::<Level>)]
+    level: Level,
+    /// How long failing plans may be shrunk for.
+    #[arg(long, value_name = "N", default_value_t = Options::default().shrink_time.as_secs() as u32)]
+    shrink_seconds: u32,
+}
+
+/// What a command wants run.
+pub struct Work {
+    pub cases: Vec<Case>,
+    /// The plan with each number below `count`.
+    pub plan: Box<dyn Fn(u64) -> Plan>,
+    pub count: u64,
+    /// When to stop starting plans.
+    pub until: Option<Instant>,
+    pub notes: Vec<String>,
+    /// The arguments that run the written case with this id again.
+    pub rerun: Rerun,
+}
+
+type Rerun = Box<dyn Fn(&str) -> Vec<String>>;
+
+impl Default for Work {
+    fn default() -> Self {
+        let rerun = Box::new(|id: &str| vec!["run".to_owned(), id.to_owned()]);
+        Self { cases: Vec::new(), plan: Box::new(|_| Plan::default()), count: 0, until: None, notes: Vec::new(), rerun }
+    }
+}
+
+impl Work {
+    pub fn generated(generator: Generator, count: u64) -> Self {
+        Self { plan: Box::new(move |number| generator.plan(number)), count, ..Self::default() }
+    }
+}
+
+impl Session {
+    /// Starts the target, runs what `choose` picks for it, and reports.
+    pub fn run(&self, seed: u64, choose: impl FnOnce(&Target) -> Work) -> anyhow::Result<ExitCode> {
+        // Whatever can fail at the end is tried at the start.
+        let baseline = match &self.baseline {
+            Some(path) if path.exists() || !self.update_baseline => Baseline::read(path)?,
+            _ => Baseline::default(),
+        };
+        if let Some(out) = &self.out {
+            fs::create_dir_all(out).with_context(|| format!("cannot make {}", out.display()))?;
+        }
+        let Some(mut report) = until_interrupted(self.judge(seed, choose))?.transpose()? else {
+            eprintln!("grantlab: interrupted (seed {seed})");
+            return Ok(ExitCode::from(INTERRUPTED));
+        };
+
+        let baseline = match self.baseline.as_ref().filter(|_| self.update_baseline) {
+            Some(path) => {
+                let updated = baseline.updated(&report);
+                replace(path, &updated.to_toml()).with_context(|| format!("cannot write {}", path.display()))?;
+                updated
+            }
+            None => baseline,
+        };
+        baseline.apply(&mut report, self.level);
+        self.save_counterexamples(&mut report)?;
+        super::print(&terminal::render(&report));
+        if let Some(out) = &self.out {
+            report.write_to(out).with_context(|| format!("cannot write the reports to {}", out.display()))?;
+        }
+        Ok(if report.passes_gate() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    }
+
+    async fn judge(&self, seed: u64, choose: impl FnOnce(&Target) -> Work) -> anyhow::Result<Report> {
+        let target = match &self.adapter {
+            Some(command) => Target::adapter(command).await?,
+            None => Target::named(&self.target).await?,
+        };
+        let Work { cases, plan, count, until, notes, rerun } = choose(&target);
+        let Shard { index, count: shards } = self.shard.unwrap_or(Shard { index: 1, count: 1 });
+        let (first, stride) = (index - 1, shards as usize);
+        let cases: Vec<Case> = cases.into_iter().skip(first as usize).step_by(stride).collect();
+        let numbers = (u64::from(first)..count).step_by(stride);
+
+        let bar = match until {
+            Some(_) => progress_bar(None, seed),
+            None => progress_bar(Some(cases.len() as u64 + numbers.size_hint().0 as u64), seed),
+        };
+        let failing = std::cell::Cell::new(0);
+        let progress = |passed: bool| {
+            bar.inc(1);
+            if !passed {
+                failing.set(failing.get() + 1);
+                bar.set_message(format!("{} not passing", failing.get()));
+            }
+        };
+        let plans = numbers.take_while(|_| until.is_none_or(|until| Instant::now() < until)).map(plan);
+        let shrink_time = Duration::from_secs(self.shrink_seconds.into());
+        let runner = Runner::new(target, Options { jobs: self.jobs, revision: self.revision, shrink_time });
+        let mut report = runner.run(cases, plans, progress).await?;
+
+        report.seed = seed;
+        report.shard = self.shard;
+        report.command = command_line(std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()));
+        report.notes.extend(notes);
+        let failed = report.cases.iter_mut().filter(|case| !case.timeline.is_empty() && case.verdict != Verdict::Pass);
+        failed.for_each(|case| case.replay = Some(self.with_target(rerun(&case.id))));
+        Ok(report)
+    }
+
+    fn save_counterexamples(&self, report: &mut Report) -> anyhow::Result<()> {
+        let folder = self.out.as_deref().unwrap_or(FALLBACK_OUT.as_ref()).join("counterexamples");
+        for case in &mut report.cases {
+            let Some(counterexample) = &case.counterexample else { continue };
+            let path = folder.join(format!("{}.toml", case.id.trim_start_matches("generated/")));
+            fs::create_dir_all(&folder)
+                .and_then(|()| fs::write(&path, &counterexample.plan))
+                .with_context(|| format!("cannot write {}", path.display()))?;
+            case.replay = Some(self.with_target(vec!["replay".to_owned(), path.display().to_string()]));
+        }
+        Ok(())
+    }
+
+    fn with_target(&self, mut words: Vec<String>) -> String {
+        match &self.adapter {
+            Some(command) => words.extend(["--adapter".to_owned(), command.clone()]),
+            None => words.extend(["--target".to_owned(), self.target.clone()]),
+        }
+        if self.revision != Revision::default() {
+            words.extend(["--revision", self.revision.as_str()].map(str::to_owned));
+        }
+        command_line(words.into_iter())
+    }
+}
+
+/// Runs a job to its end or to a signal. Either way, every process and file of it is gone on return.
+pub fn until_interrupted<T>(job: impl Future<Output = T>) -> std::io::Result<Option<T>> {
+    // Each world holds a few dozen descriptors, and clients get the umask under which careless modes show.
+    let limit = rustix::process::getrlimit(Resource::Nofile);
+    let raised = limit.maximum.unwrap_or(u64::MAX).min(65_536).max(limit.current.unwrap_or(0));
+    let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: Some(raised), ..limit });
+    rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o022));
+
+    tokio::runtime::Runtime::new()?.block_on(async {
+        let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+        let mut hangup = signal(SignalKind::hangup())?;
+        Ok(tokio::select! {
+            done = job => Some(done),
+            _ = interrupt.recv() => None,
+            _ = terminate.recv() => None,
+            _ = hangup.recv() => None,
+        })
+    })
+}
+
+fn progress_bar(total: Option<u64>, seed: u64) -> ProgressBar {
+    let (bar, middle) = match total {
+        Some(total) => (ProgressBar::new(total), "{bar:30} {pos}/{len}"),
+        None => (ProgressBar::no_length(), "{pos} plans"),
+    };
+    let style = ProgressStyle::with_template(&format!("seed {seed}  {middle}  {{elapsed}}  {{msg}}"));
+    let bar = bar.with_style(style.expect("a valid template")).with_finish(indicatif::ProgressFinish::AndClear);
+    bar.enable_steady_tick(Duration::from_millis(250));
+    bar
+}
+
+/// Keeps the old file whole if the new one cannot be written.
+fn replace(path: &Path, text: &str) -> anyhow::Result<()> {
+    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(".".as_ref());
+    let mut builder = tempfile::Builder::new();
+    let file = builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o644)).tempfile_in(folder)?;
+    fs::write(&file, text)?;
+    file.persist(path)?;
+    Ok(())
+}
+
+fn command_line(words: impl Iterator<Item = String>) -> String {
+    let words: Vec<String> = ["grantlab".to_owned()].into_iter().chain(words).collect();
+    shlex::try_join(words.iter().map(String::as_str)).unwrap_or_else(|_| words.join(" "))
+}
+
+fn shard(text: &str) -> Result<Shard, String> {
+    let parsed = text.split_once('/').and_then(|(index, count)| Some((index.parse().ok()?, count.parse().ok()?)));
+    match parsed {
+        Some((index, count)) if (1..=count).contains(&index) => Ok(Shard { index, count }),
+        _ => Err("write K/N, with K from 1 to N".to_owned()),
+    }
+}
+
+/// An enum's value, spelt as in files.
+fn named<T: DeserializeOwned>(text: &str) -> Result<T, String> {
+    let table = toml::Table::from_iter([("value".to_owned(), text.to_lowercase().into())]);
+    let parsed = document::from_table::<std::collections::HashMap<String, T>>(table).map_err(|error| error.0)?;
+    Ok(parsed.into_values().next().expect("one key went in"))
+}

@@ -1,0 +1,195 @@
+//! The processes of one world and their operations: starting, ending and finding them.
+
+use std::time::Instant;
+
+use super::Driver;
+use super::login::Browsing;
+use crate::history::{Endpoint, Expect, Happening, Name, Operation, Outcome, Process, SecretKind, Task};
+use crate::net::Subject;
+use crate::plan::{Lifespan, Options, Who};
+use crate::target::{Ask, Session, Signal, TargetError};
+
+/// A running process.
+pub(super) struct Member {
+    pub process: Process,
+    pub session: Session,
+    /// Whether later steps of its name go to it.
+    pub long_lived: bool,
+    pub paused: bool,
+}
+
+/// An operation under way.
+pub(super) struct Flight {
+    /// Its index in the history.
+    pub id: usize,
+    pub process: Process,
+    pub task: Task,
+    /// What its step or its plan demands.
+    pub expect: Option<Expect>,
+    /// Since when nothing has stood in its way.
+    pub free_since: Instant,
+    /// How many of the world's requests are known not to be its own.
+    pub foreign_requests: usize,
+    pub browsing: Browsing,
+    pub seen_waiting: bool,
+}
+
+impl Driver<'_> {
+    /// Asks the process of this name to do something, starting it if need be. Returns the operation's id.
+    pub(super) fn begin(&mut self, name: Name, task: Task, options: &Options) -> Result<usize, TargetError> {
+        let tool = options.tool.as_deref().unwrap_or("whoami");
+        let live = match self.plan.processes {
+            _ if !self.target.file.has("shared-store") => true,
+            _ if name == Name::newcomer() => false,
+            Lifespan::Live => true,
+            Lifespan::New => false,
+            Lifespan::Mixed => self.names.iter().position(|known| *known == name).is_some_and(|index| index % 2 == 0),
+        };
+        let long_lived = self.launcher.is_long_lived(task, live);
+        let running = self.members.iter().position(|it| long_lived && it.long_lived && it.process.name == name);
+
+        // Recorded first, so that no request of it can seem to come before it.
+        let mut stage = self.handle.stage();
+        let started = stage.now();
+        let process = running.map_or(Process { name, born: started.seq }, |index| self.members[index].process);
+        let id = stage.history.operations.len();
+        let operation = Operation { task, process, started, finished: None, expect: options.expect, closing: false };
+        stage.history.operations.push(operation);
+        self.flights.push(Flight {
+            id,
+            process,
+            task,
+            expect: options.expect.or(self.plan.expect),
+            free_since: Instant::now(),
+            foreign_requests: stage.history.exchanges.len(),
+            browsing: Browsing::Awaited,
+            seen_waiting: false,
+        });
+        if running.is_none() {
+            // Started under the lock, so that it is enrolled before its first connection is looked up.
+            let session = self.launcher.start(task, live, tool)?;
+            stage.enrol(process, session.pid());
+            self.members.push(Member { process, session, long_lived, paused: false });
+        }
+        drop(stage);
+
+        let index = running.unwrap_or(self.members.len() - 1);
+        self.members[index].session.ask(Ask { id, task, tool: tool.to_owned() });
+        self.ticket.set_busy(true);
+        Ok(id)
+    }
+
+    /// Acts on what a process did.
+    pub(super) async fn react(&mut self, process: Process, signal: Signal) {
+        match signal {
+            Signal::Offer { url, launched } => self.offered(process, url, launched).await,
+            Signal::Answer(id, outcome) => {
+                self.conclude(id, outcome);
+                if self.member(process).is_some_and(|member| !member.long_lived) {
+                    self.stop(process);
+                }
+            }
+            Signal::Gone(how) => {
+                let Some(member) = self.remove(process) else { return };
+                self.conclude_all(process, &Outcome::Crashed(how));
+                self.logs.push((process, member.session.kill().await));
+            }
+        }
+    }
+
+    /// Records how an operation ended. The server's log decides whether a success was real.
+    pub(super) fn conclude(&mut self, id: usize, mut outcome: Outcome) {
+        let Some(index) = self.flights.iter().position(|flight| flight.id == id) else { return };
+        let flight = self.flights.remove(index);
+        let proven = match flight.task {
+            Task::Call => self.has_been_served(id),
+            Task::Login | Task::DeviceLogin => self.has_got_token(id) || self.has_been_served(id),
+            Task::Logout | Task::Doctor => true,
+        };
+        if outcome == Outcome::Worked && !proven {
+            outcome = Outcome::Unproven;
+        }
+        let mut stage = self.handle.stage();
+        stage.history.operations[id].finished = Some((stage.now(), outcome));
+    }
+
+    pub(super) fn has_got_token(&self, id: usize) -> bool {
+        let history = &self.handle.stage().history;
+        let mut exchanges = history.during(&history.operations[id]);
+        exchanges.any(|it| it.request.endpoint == Endpoint::Token && it.issued(SecretKind::Access).is_some())
+    }
+
+    fn has_been_served(&self, id: usize) -> bool {
+        let history = &self.handle.stage().history;
+        history.during(&history.operations[id]).any(|exchange| exchange.reply().is_some_and(|reply| reply.served))
+    }
+
+    /// Kills a process. Its operations end as `outcome`.
+    pub(super) async fn kill(&mut self, process: Process, outcome: Outcome) {
+        let Some(member) = self.remove(process) else { return };
+        // Frozen first, so that it cannot react to losing its connections.
+        member.session.suspend(true);
+        self.handle.stage().disown(process);
+        self.conclude_all(process, &outcome);
+        self.inspect();
+        self.logs.push((process, member.session.kill().await));
+    }
+
+    /// Asks an idle process to exit, and leaves it to do so.
+    pub(super) fn stop(&mut self, process: Process) {
+        let mut stage = self.handle.stage();
+        if stage.history.exchanges.iter().rev().take(64).any(|it| it.ended.is_none() && it.by.may_be(process)) {
+            stage.note(Happening::Stopped(process));
+        }
+        drop(stage);
+        let shareable = self.launcher.may_share_adapters();
+        let Some(member) = self.member(process) else { return };
+        member.long_lived = false;
+        if !(shareable && member.session.is_reusable()) {
+            member.session.close_input();
+        } else if let Some(member) = self.remove(process) {
+            self.logs.push((process, member.session.park(self.target)));
+        }
+    }
+
+    /// Ends a process that the plan has no more use for.
+    pub(super) async fn dismiss(&mut self, member: Member) {
+        let keep = member.long_lived && member.session.is_reusable() && self.launcher.may_share_adapters();
+        let log = if keep { member.session.park(self.target) } else { member.session.kill().await };
+        self.logs.push((member.process, log));
+    }
+
+    pub(super) fn member(&mut self, process: Process) -> Option<&mut Member> {
+        self.members.iter_mut().find(|member| member.process == process)
+    }
+
+    pub(super) fn is_working(&self, process: Process) -> bool {
+        self.flights.iter().any(|flight| flight.process == process)
+    }
+
+    /// The running processes that a step means.
+    pub(super) fn find(&self, who: Who) -> Vec<Process> {
+        let held: Vec<_> = self.handle.stage().held(Subject::Any).map(|(_, by)| by.process()).collect();
+        let mut working = self.flights.iter().map(|flight| flight.process);
+        let all = self.members.iter().map(|member| member.process);
+        // Where the platform cannot tell who sent a request, it is most likely the process that began first.
+        let holder = held.first().and_then(|by| by.or_else(|| working.clone().next()));
+        match who {
+            Who::Holder => holder.into_iter().collect(),
+            Who::Waiter => working.find(|it| Some(*it) != holder && !held.contains(&Some(*it))).into_iter().collect(),
+            Who::All => all.collect(),
+            Who::Named(name) => all.filter(|process| process.name == name).collect(),
+        }
+    }
+
+    fn conclude_all(&mut self, process: Process, outcome: &Outcome) {
+        let ids: Vec<_> = self.flights.iter().filter(|it| it.process == process).map(|it| it.id).collect();
+        ids.into_iter().for_each(|id| self.conclude(id, outcome.clone()));
+    }
+
+    fn remove(&mut self, process: Process) -> Option<Member> {
+        let index = self.members.iter().position(|member| member.process == process)?;
+        self.handle.stage().discharge(process);
+        Some(self.members.remove(index))
+    }
+}

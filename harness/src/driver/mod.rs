@@ -1,0 +1,123 @@
+//! Carries out a plan on real processes, and records everything in one order. It does not judge.
+
+mod closing;
+mod crew;
+mod login;
+mod pace;
+mod steps;
+mod wait;
+
+use std::collections::HashSet;
+
+use tokio::task::JoinSet;
+
+pub use pace::{Pace, Ticket};
+
+use crate::history::{Happening, History, Name, Output, Process};
+use crate::net::{Handle, Lab};
+use crate::plan::Plan;
+use crate::target::{Launcher, Target, TargetError};
+use crate::world::{Config, Origins};
+use crew::{Flight, Member};
+
+/// What a plan's run left behind.
+#[derive(Clone, Debug)]
+pub struct Recording {
+    /// What happened.
+    pub history: History,
+    /// The world's behaviours at the start.
+    pub config: Config,
+    /// Where its sites were.
+    pub origins: Origins,
+    /// The URL that every process was given.
+    pub mcp_url: String,
+}
+
+/// Runs one plan in a world and a store of its own. No process or file outlives it, even if it is cancelled.
+pub async fn drive(plan: &Plan, target: &Target, ticket: Ticket) -> Result<Recording, TargetError> {
+    let config = plan.config(&toml::Table::new())?;
+    let lab = Lab::start(config.clone(), rand::random()).await?;
+    let mcp_url = lab.handle.stage().world.mcp_url();
+    let mut driver = Driver {
+        plan,
+        target,
+        names: plan.names(),
+        handle: lab.handle.clone(),
+        ticket,
+        members: Vec::new(),
+        flights: Vec::new(),
+        launcher: Launcher::new(target, &mcp_url, &plan.needs)?,
+        browsers: JoinSet::new(),
+        visited: HashSet::new(),
+        logs: Vec::new(),
+        changes: toml::Table::new(),
+        short_since: None,
+    };
+    for (index, step) in plan.steps.iter().enumerate() {
+        driver.choose_lifetime(index);
+        driver.take(step, index).await?;
+        // Only written cases judge the store, and a search at every step would slow generated ones.
+        if !plan.proves.is_empty() {
+            driver.inspect();
+        }
+    }
+    driver.close().await?;
+    let history = driver.finish().await;
+    Ok(Recording { history, config, origins: lab.handle.origins().clone(), mcp_url })
+}
+
+struct Driver<'a> {
+    plan: &'a Plan,
+    target: &'a Target,
+    names: Vec<Name>,
+    handle: Handle,
+    ticket: Ticket,
+    /// The running processes. Dropped, and so killed, before the launcher removes their store.
+    members: Vec<Member>,
+    /// The operations under way, the earliest first.
+    flights: Vec<Flight>,
+    launcher: Launcher<'a>,
+    browsers: JoinSet<login::Progress>,
+    visited: HashSet<String>,
+    /// What each ended process printed, still with its secrets.
+    logs: Vec<(Process, String)>,
+    /// What `set` steps have laid over the world.
+    changes: toml::Table,
+    /// The `seq` since which tokens have been issued short, while they are.
+    short_since: Option<u64>,
+}
+
+impl Driver<'_> {
+    fn note(&self, what: Happening) {
+        self.handle.stage().note(what);
+    }
+
+    fn inspect(&mut self) {
+        let mut stage = self.handle.stage();
+        let files = self.launcher.store.inspect(|text| stage.world.redact(text).secrets);
+        stage.note(Happening::Inspected(files));
+    }
+
+    /// Ends every process, and takes the secrets out of all that they said. That comes last because a verifier is
+    /// printed before the world can know it.
+    async fn finish(mut self) -> History {
+        let mut history = std::mem::take(&mut self.handle.stage().history);
+        while let Some(member) = self.members.pop() {
+            self.dismiss(member).await;
+        }
+        let stage = self.handle.stage();
+        let redact = |text: &mut String| *text = stage.world.redact(text).text;
+        let outcomes = history.operations.iter_mut().filter_map(|operation| operation.finished.as_mut());
+        outcomes.filter_map(|(_, outcome)| outcome.message_mut()).for_each(redact);
+        for event in &mut history.events {
+            if let Happening::Offered { url, .. } | Happening::CalledBack { url, .. } = &mut event.what {
+                redact(url);
+            }
+        }
+        self.logs.sort_by_key(|(process, _)| process.born);
+        let logs = self.logs.iter().filter(|(_, log)| !log.is_empty());
+        history.outputs =
+            logs.map(|(process, log)| Output { process: *process, log: stage.world.redact(log) }).collect();
+        history
+    }
+}

@@ -1,0 +1,69 @@
+//! Decides when one more world may start.
+//!
+//! Most of a world's life is waiting: for a token to run out, for a hold to end. So many run at once, but a new one
+//! starts only while few are busy. A world that has started never waits for its turn, which would stretch its holds.
+
+use std::sync::Arc;
+
+use tokio::sync::{Mutex, watch};
+
+/// The worlds of one run.
+pub struct Pace {
+    limit: Load,
+    load: watch::Sender<Load>,
+    /// First come, first served.
+    queue: Mutex<()>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Load {
+    running: usize,
+    busy: usize,
+}
+
+/// One world's place in a [`Pace`].
+pub struct Ticket {
+    pace: Arc<Pace>,
+    busy: bool,
+}
+
+impl Pace {
+    /// At most `jobs` worlds at once, and enough busy ones to fill the cores.
+    pub fn new(jobs: usize) -> Arc<Self> {
+        Self::with(Load { running: jobs, busy: 2 * std::thread::available_parallelism().map_or(1, usize::from) })
+    }
+
+    /// Each world starts only once all the others are idle, so that it has the machine to itself.
+    pub fn one_at_a_time(jobs: usize) -> Arc<Self> {
+        Self::with(Load { running: jobs, busy: 1 })
+    }
+
+    fn with(limit: Load) -> Arc<Self> {
+        Arc::new(Self { limit, load: watch::Sender::default(), queue: Mutex::new(()) })
+    }
+
+    /// Waits until a world may start.
+    pub async fn admit(self: &Arc<Self>) -> Ticket {
+        let _turn = self.queue.lock().await;
+        let has_room = |load: &Load| load.running < self.limit.running && load.busy < self.limit.busy;
+        drop(self.load.subscribe().wait_for(has_room).await);
+        self.load.send_modify(|load| *load = Load { running: load.running + 1, busy: load.busy + 1 });
+        Ticket { pace: self.clone(), busy: true }
+    }
+}
+
+impl Ticket {
+    /// Says whether the world's processes are working.
+    pub(super) fn set_busy(&mut self, busy: bool) {
+        if std::mem::replace(&mut self.busy, busy) != busy {
+            self.pace.load.send_modify(|load| load.busy = if busy { load.busy + 1 } else { load.busy - 1 });
+        }
+    }
+}
+
+impl Drop for Ticket {
+    fn drop(&mut self) {
+        self.set_busy(false);
+        self.pace.load.send_modify(|load| load.running -= 1);
+    }
+}

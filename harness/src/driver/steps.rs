@@ -1,0 +1,188 @@
+//! What each step of a plan does.
+
+use std::time::{Duration, Instant};
+
+use super::Driver;
+use super::login::Browsing;
+use crate::document;
+use crate::history::{Expiry, Happening, Name, Outcome, Process, SecretKind, Tamper, Task};
+use crate::net::{Spoil, Subject};
+use crate::plan::{Action, Options, Step, Who};
+use crate::target::TargetError;
+use crate::world::Change;
+
+/// Allows for a client that starts a token's clock a little after the reply left.
+const CLOCK_SLACK: Duration = Duration::from_millis(80);
+
+impl Driver<'_> {
+    /// Takes the step at this index, and waits for its effects.
+    pub(super) async fn take(&mut self, step: &Step, index: usize) -> Result<(), TargetError> {
+        let options = &step.options;
+        let mut awaited = Vec::new();
+        match &step.action {
+            Action::Login(name) => awaited.push(self.begin(*name, Task::Login, options)?),
+            Action::StartLogin(name) => {
+                awaited.push(self.begin(*name, Task::Login, options)?);
+                self.flights.last_mut().expect("just begun").browsing = Browsing::Deferred(None);
+            }
+            Action::FinishLogin(name) => awaited = self.resume_logins(*name),
+            Action::DeviceLogin(name) => awaited.push(self.begin(*name, Task::DeviceLogin, options)?),
+            Action::Logout(name) => awaited.push(self.begin(*name, Task::Logout, options)?),
+            Action::Doctor(name) => awaited.push(self.begin(*name, Task::Doctor, options)?),
+            Action::Call(names) => awaited = self.begin_calls(names.as_slice(), options)?,
+            Action::StartCall(names) => drop(self.begin_calls(names.as_slice(), options)?),
+            Action::Cancel(who) => self.cancel(*who),
+            Action::Expire(how) => self.expire(self.plan.expiry.unwrap_or(*how), index).await,
+            Action::Hold(subject) => {
+                self.handle.stage().hold(*subject, options.at.unwrap_or_default());
+                return Ok(());
+            }
+            Action::Advance(subject) => {
+                let mut stage = self.handle.stage();
+                let earliest = stage.held(*subject).next();
+                earliest.into_iter().for_each(|(seq, _)| stage.advance(seq));
+            }
+            Action::Release(subject) => self.release(*subject).await,
+            Action::Drop(subject) => self.spoil(*subject, Spoil::Drop, options),
+            Action::Fail(subject) => self.spoil(*subject, Spoil::Fail(options.status.unwrap_or(503)), options),
+            Action::Kill(who) => {
+                for process in self.find(*who) {
+                    self.kill(process, Outcome::Interrupted).await;
+                }
+            }
+            Action::Pause(who) => self.suspend(*who, true),
+            Action::Resume(who) => self.suspend(*who, false),
+            Action::Restart(who) => self.restart(*who).await,
+            Action::Wait(seconds) => self.idle(Duration::from_secs_f64(*seconds)).await,
+            Action::Migrate(how) => self.handle.stage().change(Change::Migrate(*how), Happening::Migrated(*how)),
+            Action::Revoke(what) => self.handle.stage().change(Change::Revoke(*what), Happening::Revoked(*what)),
+            Action::Set(table) => {
+                document::merge(&mut self.changes, table);
+                let config = Box::new(self.plan.config(&self.changes)?);
+                self.handle.stage().change(Change::Configure(config), Happening::Configured);
+            }
+            Action::Tamper(tamper) => self.tamper(*tamper).await?,
+        }
+        self.settle(&awaited).await;
+        Ok(())
+    }
+
+    /// Issues short tokens only while the next expiry from this step on is by the clock: with short tokens throughout,
+    /// a client with a margin would refresh at every turn.
+    pub(super) fn choose_lifetime(&mut self, index: usize) {
+        let ahead = self.plan.steps.get(index..).unwrap_or_default();
+        let next = match self.expiries(ahead).next() {
+            None if index <= self.plan.steps.len() => self.closing_expiry(),
+            next => next,
+        };
+        let short = next == Some(Expiry::ByClock);
+        if short != self.short_since.is_some() {
+            let seconds = u64::from(self.target.file.margin.unwrap_or(0)) + self.target.short_life().as_secs();
+            let mut stage = self.handle.stage();
+            stage.world.change(Change::StateLifetime(short.then_some(seconds)), std::time::SystemTime::now());
+            self.short_since = short.then(|| stage.now().seq);
+        }
+    }
+
+    pub(super) fn expiries(&self, steps: &[Step]) -> impl DoubleEndedIterator<Item = Expiry> {
+        steps.iter().filter_map(|step| match step.action {
+            Action::Expire(how) => Some(self.plan.expiry.unwrap_or(how)),
+            _ => None,
+        })
+    }
+
+    pub(super) async fn expire(&mut self, how: Expiry, index: usize) {
+        if let (Expiry::ByClock, Some(since)) = (how, self.short_since) {
+            let left = {
+                let stage = self.handle.stage();
+                let short = stage.history.exchanges.iter().filter(|it| it.issued(SecretKind::Access).is_some());
+                let youngest =
+                    short.filter_map(|it| it.delivered()).map(|(at, _)| at).filter(|at| at.seq > since).max();
+                youngest.map(|born| (born.at + self.target.short_life() + CLOCK_SLACK).saturating_sub(stage.elapsed()))
+            };
+            self.idle(left.unwrap_or_default()).await;
+        }
+        self.choose_lifetime(index + 1);
+        self.handle.stage().change(Change::ExpireAccessTokens, Happening::Expired(how));
+    }
+
+    /// The gate stays closed until the requests at it have gone on one by one, so that a loser is answered only after
+    /// the winner has saved, and no latecomer overtakes.
+    pub(super) async fn release(&mut self, subject: Subject) {
+        let held: Vec<u64> = self.handle.stage().held(subject).map(|(seq, _)| seq).collect();
+        for seq in &held[..held.len().saturating_sub(1)] {
+            self.handle.stage().advance(*seq);
+            self.settle(&[]).await;
+        }
+        self.handle.stage().release(subject);
+    }
+
+    pub(super) fn suspend(&mut self, who: Who, paused: bool) {
+        for process in self.find(who) {
+            let Some(member) = self.member(process).filter(|member| member.paused != paused) else { continue };
+            member.paused = paused;
+            member.session.suspend(paused);
+            self.note(if paused { Happening::Paused(process) } else { Happening::Resumed(process) });
+        }
+    }
+
+    fn begin_calls(&mut self, names: &[Name], options: &Options) -> Result<Vec<usize>, TargetError> {
+        // Generated plans ask every target for parallel calls; one that cannot make them makes one.
+        let times = options.times.filter(|_| self.target.file.has("parallel")).unwrap_or(1);
+        let names = names.iter().flat_map(|name| std::iter::repeat_n(*name, times.into()));
+        names.map(|name| self.begin(name, Task::Call, options)).collect()
+    }
+
+    fn cancel(&mut self, who: Who) {
+        for process in self.find(who) {
+            let calls = self.flights.iter().filter(|it| it.process == process && it.task == Task::Call);
+            let ids: Vec<usize> = calls.map(|flight| flight.id).collect();
+            if let Some(member) = self.member(process).filter(|member| member.long_lived && !ids.is_empty()) {
+                ids.iter().for_each(|id| member.session.cancel(*id));
+                self.note(Happening::Cancelled(process));
+            }
+        }
+    }
+
+    fn spoil(&mut self, subject: Subject, spoil: Spoil, options: &Options) {
+        for _ in 0..options.times.unwrap_or(1) {
+            self.handle.stage().spoil(subject, options.at.unwrap_or_default(), spoil);
+        }
+    }
+
+    /// An idle process gets the chance to exit by itself, as under a host that closes its input.
+    async fn restart(&mut self, who: Who) {
+        let processes = self.find(who);
+        let is_idle = |process: &&Process| {
+            !self.is_working(**process) && !self.members.iter().any(|it| it.process == **process && it.paused)
+        };
+        let idle: Vec<Process> = processes.iter().filter(is_idle).copied().collect();
+        idle.iter().for_each(|process| self.stop(*process));
+        let end = Instant::now() + self.target.timeout() / 10;
+        while self.members.iter().any(|member| idle.contains(&member.process))
+            && let Some(left) = end.checked_duration_since(Instant::now())
+        {
+            self.pump(left).await;
+        }
+        for process in processes {
+            self.kill(process, Outcome::Interrupted).await;
+        }
+    }
+
+    pub(super) async fn tamper(&mut self, tamper: Tamper) -> Result<(), TargetError> {
+        if matches!(tamper, Tamper::FillDisk | Tamper::FreeDisk | Tamper::Repoint) {
+            self.restart(Who::All).await;
+            self.launcher.disk_full = tamper == Tamper::FillDisk;
+        }
+        if tamper == Tamper::Repoint {
+            self.launcher.point_at(&format!("{}/mcp", self.handle.origins().stranger))?;
+        }
+        // Under the stage's lock, so that a refresh which a freed lock allows is recorded after the freeing. If the
+        // file is not there, nothing is recorded, and a case that rests on it is inconclusive.
+        let mut stage = self.handle.stage();
+        if self.launcher.store.tamper(tamper, &self.target.file).is_ok() {
+            stage.note(Happening::Tampered(tamper));
+        }
+        Ok(())
+    }
+}

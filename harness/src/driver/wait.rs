@@ -1,0 +1,177 @@
+//! Decides when the processes have done all that they can, so that the next step may be taken.
+//!
+//! How long the driver waits changes which situations occur, never what a history means.
+
+use std::future::pending;
+use std::time::{Duration, Instant};
+
+use futures_util::future::select_all;
+
+use super::Driver;
+use super::crew::{Flight, Member};
+use super::login::Browsing;
+use crate::history::{Expect, Happening, Outcome, Process, Sender, Task};
+use crate::net::Subject;
+use crate::platform::{self, Activity};
+use crate::target::Signal;
+use crate::world::Migration;
+
+/// How long processes must be idle to count as waiting. One that sleeps for less before it acts is not missed.
+const QUIET: Duration = Duration::from_millis(150);
+/// How long a login may be idle once the browser is done, where a client would be right to drop the response.
+const LOGIN_QUIET: Duration = Duration::from_millis(1500);
+const SHORTEST_TICK: Duration = Duration::from_millis(3);
+const LONGEST_TICK: Duration = Duration::from_millis(25);
+/// More requests than this for one operation are a loop.
+const MAX_REQUESTS: usize = 400;
+
+impl Driver<'_> {
+    /// Waits until these operations have ended, unless the plan stands in their way, and until all others are at rest.
+    pub(super) async fn settle(&mut self, awaited: &[usize]) {
+        let began = Instant::now();
+        let (mut quiet, mut tick) = (Duration::ZERO, SHORTEST_TICK);
+        loop {
+            let obstructed = self.enforce_limits().await;
+            let active = self.active_processes();
+            let may_go_on = obstructed || !self.flights.iter().any(|it| awaited.contains(&it.id) && !is_deferred(it));
+            // A client that spins while it waits is never quiet.
+            if active.is_empty() || may_go_on && began.elapsed() > self.target.timeout() / 4 {
+                return;
+            }
+            let slept = if may_go_on { tick } else { LONGEST_TICK };
+            if self.pump(slept).await {
+                self.ticket.set_busy(true);
+                (quiet, tick) = (Duration::ZERO, SHORTEST_TICK);
+                continue;
+            }
+            tick = (tick * 2).min(LONGEST_TICK);
+
+            let activities: Vec<_> = active.iter().map(|process| self.activity(*process)).collect();
+            let running = activities.contains(&Activity::Running);
+            self.ticket.set_busy(running);
+            if running {
+                continue;
+            }
+            quiet += slept;
+            if may_go_on && (quiet >= QUIET || activities.iter().all(|activity| *activity == Activity::Blocked)) {
+                return self.note_waiting(&active);
+            }
+            if quiet >= LOGIN_QUIET {
+                self.end_stuck_logins().await;
+            }
+        }
+    }
+
+    /// Lets time pass, still answering the processes.
+    pub(super) async fn idle(&mut self, time: Duration) {
+        let end = Instant::now() + time;
+        self.ticket.set_busy(false);
+        while let Some(left) = end.checked_duration_since(Instant::now()) {
+            self.pump(if self.flights.is_empty() { left } else { left.min(QUIET) }).await;
+            self.enforce_limits().await;
+        }
+        self.ticket.set_busy(true);
+    }
+
+    /// Handles the next thing that happens within `limit`. Returns whether anything did.
+    pub(super) async fn pump(&mut self, limit: Duration) -> bool {
+        tokio::select! {
+            biased;
+            (process, signal) = next_signal(&mut self.members) => self.react(process, signal).await,
+            Some(progress) = self.browsers.join_next() => progress.into_iter().for_each(|it| self.browsed(it)),
+            () = self.handle.stirred() => self.approve_devices(),
+            () = tokio::time::sleep(limit) => {
+                let Self { members, flights, .. } = self;
+                let working = members.iter_mut().filter(|member| flights.iter().any(|it| it.process == member.process));
+                return working.map(|member| member.session.look_for_launches()).fold(false, |any, found| any | found);
+            }
+        }
+        true
+    }
+
+    /// Ends the operations that hang or loop. Returns whether the plan obstructs anything, which stops their clocks.
+    async fn enforce_limits(&mut self) -> bool {
+        let (held, requests) = {
+            let stage = self.handle.stage();
+            (stage.held(Subject::Any).next().is_some(), stage.history.exchanges.len())
+        };
+        let obstructed = held || self.launcher.store.holds_lock() || self.members.iter().any(|member| member.paused);
+        let limit = self.target.timeout();
+        let mut offenders = Vec::new();
+        for flight in &mut self.flights {
+            if obstructed || is_deferred(flight) {
+                flight.free_since = Instant::now();
+            }
+            if flight.free_since.elapsed() > limit {
+                offenders.push((flight.process, format!("no answer in {} s", limit.as_secs())));
+            } else if requests - flight.foreign_requests > MAX_REQUESTS {
+                let history = &self.handle.stage().history;
+                let own = history.during(&history.operations[flight.id]).count();
+                flight.foreign_requests = requests - own;
+                if own > MAX_REQUESTS {
+                    offenders.push((flight.process, format!("over {MAX_REQUESTS} requests for one {}", flight.task)));
+                }
+            }
+        }
+        for (process, why) in offenders {
+            self.kill(process, Outcome::Hung(why)).await;
+        }
+        obstructed
+    }
+
+    /// The processes with an operation that is not simply waiting for the plan.
+    fn active_processes(&self) -> Vec<Process> {
+        let stage = self.handle.stage();
+        let is_active = |member: &&Member| {
+            let work = self.flights.iter().filter(|it| it.process == member.process && !is_deferred(it)).count();
+            work > stage.held(Subject::Any).filter(|(_, by)| *by == Sender::Process(member.process)).count()
+        };
+        self.members.iter().filter(|member| !member.paused).filter(is_active).map(|member| member.process).collect()
+    }
+
+    /// A thread that is blocked says nothing about the process's other operations.
+    fn activity(&self, process: Process) -> Activity {
+        let pid = self.members.iter().find(|member| member.process == process).map(|member| member.session.pid());
+        let operations = self.flights.iter().filter(|flight| flight.process == process).count();
+        match pid.map_or(Activity::Idle, platform::activity) {
+            Activity::Blocked if operations > 1 => Activity::Idle,
+            activity => activity,
+        }
+    }
+
+    fn note_waiting(&mut self, active: &[Process]) {
+        let mut stage = self.handle.stage();
+        for process in active {
+            let flights = self.flights.iter_mut().filter(|flight| flight.process == *process);
+            let news = flights.fold(false, |news, flight| news | !std::mem::replace(&mut flight.seen_waiting, true));
+            if news && !stage.held(Subject::Any).any(|(_, by)| by == Sender::Process(*process)) {
+                stage.note(Happening::Waiting(*process));
+            }
+        }
+    }
+
+    /// A client that drops a bad response is right to go on listening for a good one, which will never come.
+    async fn end_stuck_logins(&mut self) {
+        let impostor = self.handle.stage().history.when(&Happening::Migrated(Migration::Impostor)).is_some();
+        let is_stuck = |flight: &&Flight| {
+            let may_refuse = impostor || flight.expect.is_some_and(|expect| expect != Expect::Works);
+            let over = flight.browsing == Browsing::DeadEnd || flight.browsing == Browsing::CalledBack && may_refuse;
+            flight.task == Task::Login && over && !self.has_got_token(flight.id)
+        };
+        for process in self.flights.iter().filter(is_stuck).map(|flight| flight.process).collect::<Vec<_>>() {
+            self.kill(process, Outcome::Stuck).await;
+        }
+    }
+}
+
+fn is_deferred(flight: &Flight) -> bool {
+    matches!(flight.browsing, Browsing::Deferred(Some(_)))
+}
+
+async fn next_signal(members: &mut [Member]) -> (Process, Signal) {
+    if members.is_empty() {
+        return pending().await;
+    }
+    let signals = members.iter_mut().map(|member| Box::pin(async { (member.process, member.session.next().await) }));
+    select_all(signals).await.0
+}

@@ -1,0 +1,113 @@
+//! What happened off the wire.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Moment, Process, Secret};
+use crate::world::{Migration, Revocation};
+
+/// Something that the harness did or saw.
+#[derive(Clone, Debug, Serialize)]
+pub struct Event {
+    /// When.
+    pub at: Moment,
+    /// What.
+    pub what: Happening,
+}
+
+/// What an [`Event`] is.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Happening {
+    /// Every access token issued so far was ended.
+    Expired(Expiry),
+    /// The server revoked something of its own accord.
+    Revoked(Revocation),
+    /// The MCP server changed what it says about its issuers.
+    Migrated(Migration),
+    /// The world's behaviours changed.
+    Configured,
+    /// The harness interfered with the store.
+    Tampered(Tamper),
+    /// The process was killed.
+    Killed(Process),
+    /// The process's input was closed, and it was given time to exit.
+    Stopped(Process),
+    /// The process was suspended.
+    Paused(Process),
+    /// The process was let go on.
+    Resumed(Process),
+    /// The caller of the process's call gave up.
+    Cancelled(Process),
+    /// The process has work to do, has no request in flight, and is blocked or idle.
+    Waiting(Process),
+    /// The process offered a URL to its user.
+    Offered {
+        /// Who.
+        process: Process,
+        /// The URL.
+        url: String,
+        /// Whether it launched a browser, rather than printing the URL.
+        launched: bool,
+    },
+    /// The browser took a redirect to the client.
+    CalledBack {
+        /// The process that is logging in.
+        process: Process,
+        /// The redirect.
+        url: String,
+    },
+    /// The harness looked through the store for files that hold secrets.
+    Inspected(Vec<StoreFile>),
+}
+
+/// How access tokens end. Clients run different code for each.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Expiry {
+    /// The server stops accepting tokens that still look fresh.
+    AtServer,
+    /// Their `expires_in` runs out, and the server stops accepting them too.
+    ByClock,
+}
+
+/// A way to interfere with a client's store.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Tamper {
+    /// Restart every process, unable to add a byte to any file.
+    FillDisk,
+    /// Restart every process, able to write again.
+    FreeDisk,
+    /// Cut the token file short.
+    Corrupt,
+    /// Delete the token file.
+    Delete,
+    /// Take the issuer out of the token file, as an older client would have written it.
+    StripIssuer,
+    /// Hold the lock file, as a peer would.
+    TakeLock,
+    /// Put a new lock file in place of the one that is held, and hold that instead.
+    ReplaceLock,
+    /// Let go of the lock file.
+    FreeLock,
+    /// Restart every process with its one server's URL changed to the stranger's.
+    Repoint,
+}
+
+/// A file of the store that holds secrets.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct StoreFile {
+    /// Its path, from the store or the home.
+    pub path: String,
+    /// Its permission bits.
+    pub mode: u32,
+    /// The permission bits of each directory above it, outermost first. The harness made the first, as 0755.
+    pub folders: Vec<u32>,
+    /// The secrets in it.
+    pub secrets: Vec<Secret>,
+    /// A digest of its contents.
+    pub digest: u64,
+    /// Whether this very file held other text when last seen, rather than being replaced or appended to.
+    pub rewritten: bool,
+}

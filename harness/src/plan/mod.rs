@@ -1,0 +1,191 @@
+//! Plans: what a written case, a generated race and a shrunk counterexample all are.
+
+pub mod explore;
+pub mod generate;
+mod simplify;
+mod step;
+pub mod suite;
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use toml::{Table, Value};
+
+pub use step::{Action, Names, Options, Step, Who};
+
+use crate::document::{self, DocumentError};
+use crate::history::{Expect, Expiry, Name};
+use crate::preset;
+use crate::world::Config;
+
+/// A world and the steps to take in it. This is the format of a case file.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case", deny_unknown_fields)]
+pub struct Plan {
+    /// What the case stages.
+    #[serde(default)]
+    pub title: String,
+    /// The rules whose situations must occur for the case to pass. An unmet `expect` breaks the first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub proves: Vec<String>,
+    /// How the logins and the closing calls must end. Without it, calls must work unless a fault excuses them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub expect: Option<Expect>,
+    /// Rules that this world leaves a client no way to keep, each with the reason.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub waive: BTreeMap<String, String>,
+    /// Features or settings that the target must have. The settings among them are switched on.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub needs: Vec<String>,
+    /// Whether a target that is slow to start runs this case by default.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub core: bool,
+    /// The MCP revision that the server speaks and the client is judged by, if not the run's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub revision: Option<String>,
+    /// Whether processes live from call to call.
+    #[serde(default, skip_serializing_if = "Lifespan::is_default")]
+    pub processes: Lifespan,
+    /// Turns every `expire` step into this kind.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub expiry: Option<Expiry>,
+    /// Vendor presets and quirks, applied in order before `world`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub vendors: Vec<String>,
+    /// The servers' behaviours.
+    #[serde(default, skip_serializing_if = "Table::is_empty")]
+    #[schemars(with = "Config")]
+    pub world: Table,
+    /// The world without the flaw, where that is not the strict default.
+    #[serde(default, skip_serializing_if = "Table::is_empty")]
+    #[schemars(with = "Config")]
+    pub control: Table,
+    /// Built-in variants to run this case under as well.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub variants: Vec<String>,
+    /// Variants of its own: each is laid over the case, and runs as `ID+NAME`.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(with = "BTreeMap<String, serde_json::Map<String, serde_json::Value>>")]
+    pub variant: BTreeMap<String, Table>,
+    /// The steps.
+    pub steps: Vec<Step>,
+}
+
+/// Whether processes live from call to call, where the target has both forms.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Lifespan {
+    /// Each name is one long-lived process.
+    #[default]
+    Live,
+    /// Each call starts a new process.
+    New,
+    /// The first name is long-lived, the second is not, and so on.
+    Mixed,
+}
+
+impl Lifespan {
+    fn is_default(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
+impl Plan {
+    /// The most processes that a plan may name.
+    pub const MAX_PROCESSES: usize = 256;
+    /// The most steps that a plan may have.
+    pub const MAX_STEPS: usize = 10_000;
+
+    /// The least that a client must manage before anything else can be judged.
+    pub fn plain_login() -> Self {
+        let a = Name::nth(0);
+        Self {
+            title: "A login and a call, against a server that follows the specification".to_owned(),
+            expect: Some(Expect::Works),
+            steps: vec![Action::Login(a).into()],
+            ..Self::default()
+        }
+    }
+
+    /// The processes that act, in the order of their first steps.
+    pub fn names(&self) -> Vec<Name> {
+        let mut seen = std::collections::HashSet::new();
+        self.steps.iter().flat_map(Step::actors).copied().filter(|name| seen.insert(*name)).collect()
+    }
+
+    /// The world's behaviours once `changes` from `set` steps have been laid over them.
+    pub fn config(&self, changes: &Table) -> Result<Config, DocumentError> {
+        let mut world = Table::new();
+        if let Some(revision) = &self.revision {
+            world.insert("mcp".into(), Table::from_iter([("revision".into(), revision.as_str().into())]).into());
+        }
+        preset::lay(&mut world, &self.world);
+        preset::lay(&mut world, changes);
+        preset::resolve(&self.vendors, &world)
+    }
+
+    /// The seconds that its `wait` steps add up to.
+    pub fn waits(&self) -> f64 {
+        self.steps.iter().map(|step| if let Action::Wait(seconds) = step.action { seconds } else { 0.0 }).sum()
+    }
+
+    /// What a target must have to run it: what it says that it needs, and what its steps use.
+    pub fn requirements(&self) -> impl Iterator<Item = &str> {
+        let implied = self.steps.iter().filter_map(|step| -> Option<&str> { step.requirement() });
+        let shared = (self.names().len() > 1).then_some("shared-store");
+        self.needs.iter().map(String::as_str).chain(implied).chain(shared)
+    }
+
+    /// The same plan without its flaws and faults, which a client must manage for an `expect` to say anything about
+    /// it. None if it has no flaw or fault.
+    pub fn without_flaws(&self) -> Option<Self> {
+        use Action::*;
+        let innocent = |step: &&Step| match step.action {
+            Expire(_) | Restart(_) | Wait(_) => true,
+            Logout(_) | Doctor(_) => false,
+            _ => !step.actors().is_empty(),
+        };
+        let steps: Vec<Step> = self.steps.iter().filter(innocent).map(|step| step.action.clone().into()).collect();
+        let flawless = steps.len() == self.steps.len() && self.vendors.is_empty() && self.world == self.control;
+        (!flawless).then(|| Self {
+            title: String::new(),
+            proves: Vec::new(),
+            waive: BTreeMap::new(),
+            core: false,
+            expect: Some(Expect::Works),
+            vendors: Vec::new(),
+            world: self.control.clone(),
+            steps,
+            ..self.clone()
+        })
+    }
+
+    /// The plan as a case file, a step on each line.
+    pub fn to_toml(&self) -> String {
+        fn write_keys(text: &mut String, prefix: &str, table: &Table) {
+            for (key, value) in table {
+                let bare = key.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
+                let key = if bare { format!("{prefix}{key}") } else { format!("{prefix}{key:?}") };
+                match value {
+                    Value::Table(inner) if !inner.is_empty() => write_keys(text, &format!("{key}."), inner),
+                    Value::Array(steps) if key == "steps" => {
+                        text.push_str("steps = [\n");
+                        text.extend(steps.iter().map(|step| format!("  {step},\n")));
+                        text.push_str("]\n");
+                    }
+                    _ => text.push_str(&format!("{key} = {value}\n")),
+                }
+            }
+        }
+        let mut text = String::new();
+        write_keys(&mut text, "", &Table::try_from(self).expect("a plan is a TOML table"));
+        text
+    }
+
+    /// Sets one key of the world, such as `token.rotation`.
+    pub(crate) fn set_world(&mut self, section: &str, key: &str, value: &str) {
+        let inner = Table::from_iter([(key.to_owned(), value.into())]);
+        document::merge(&mut self.world, &Table::from_iter([(section.to_owned(), inner.into())]));
+    }
+}

@@ -1,0 +1,151 @@
+//! What only Linux can tell about other processes. Elsewhere each answer is "unknown", and the harness judges with less.
+
+use std::net::SocketAddr;
+
+pub use imp::{activity, descendants, owns_socket, socket_at};
+
+/// Whether this platform can say which process sent a request.
+pub const ATTRIBUTES_CONNECTIONS: bool = cfg!(target_os = "linux");
+
+/// What a process and its children are doing at this instant.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Activity {
+    /// Every thread sleeps, or the platform cannot tell.
+    Idle,
+    /// A thread waits for a file lock, and none runs.
+    Blocked,
+    /// A thread runs, or waits for a core or a disk.
+    Running,
+}
+
+/// The client's end of a loopback connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Socket {
+    /// It is open, with this inode.
+    Open(u64),
+    /// Every process that had it has closed it.
+    Closed,
+    /// The platform cannot tell.
+    Unknown,
+}
+
+#[cfg(target_os = "linux")]
+mod imp {
+    use std::fs;
+    use std::os::unix::fs::MetadataExt;
+    use std::path::PathBuf;
+
+    use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, netlink};
+
+    use super::{Activity, Socket, SocketAddr};
+
+    /// The busiest thing that any thread of this process tree is doing.
+    pub fn activity(pid: u32) -> Activity {
+        let of_thread = |thread: PathBuf| {
+            let stat = fs::read_to_string(thread.join("stat")).unwrap_or_default();
+            // The state follows the command's name, which may itself hold parentheses.
+            if stat.rsplit_once(") ").is_some_and(|(_, rest)| rest.starts_with(['R', 'D'])) {
+                return Activity::Running;
+            }
+            // /proc/locks says the same, but reading it stalls every locker on the machine for a grace period.
+            match fs::read_to_string(thread.join("wchan")).as_deref() {
+                Ok("locks_lock_inode_wait" | "flock_lock_inode_wait" | "fcntl_setlk") => Activity::Blocked,
+                _ => Activity::Idle,
+            }
+        };
+        let own = threads(pid).map(of_thread).max().unwrap_or(Activity::Idle);
+        if own == Activity::Running {
+            return own;
+        }
+        children(pid).map(activity).fold(own, Activity::max)
+    }
+
+    /// Every process below this one.
+    pub fn descendants(pid: u32) -> Vec<u32> {
+        children(pid).flat_map(|child| descendants(child).into_iter().chain([child])).collect()
+    }
+
+    /// Whether this process or one below it has the socket open.
+    pub fn owns_socket(pid: u32, inode: u64) -> bool {
+        let is_it = |fd: PathBuf| {
+            fs::metadata(fd).is_ok_and(|found| found.ino() == inode && found.mode() & 0o170_000 == 0o140_000)
+        };
+        entries(format!("/proc/{pid}/fd")).any(is_it) || children(pid).any(|child| owns_socket(child, inode))
+    }
+
+    /// Asks sock_diag(7) for one socket. `/proc/net/tcp` would walk the kernel's whole table for each connection.
+    pub fn socket_at(client: SocketAddr, server: SocketAddr) -> Socket {
+        const SOCK_DIAG_BY_FAMILY: u16 = 20;
+        const INODE: std::ops::Range<usize> = 84..88;
+        let (SocketAddr::V4(client), SocketAddr::V4(server)) = (client, server) else { return Socket::Unknown };
+
+        // An nlmsghdr and an inet_diag_req_v2.
+        let mut query = [0u8; 72];
+        query[0..4].copy_from_slice(&72u32.to_ne_bytes());
+        query[4..6].copy_from_slice(&SOCK_DIAG_BY_FAMILY.to_ne_bytes());
+        query[6..8].copy_from_slice(&1u16.to_ne_bytes()); // NLM_F_REQUEST
+        query[16..18].copy_from_slice(&[2, 6]); // AF_INET, IPPROTO_TCP
+        query[20..24].fill(0xff); // in any state
+        query[24..26].copy_from_slice(&client.port().to_be_bytes());
+        query[26..28].copy_from_slice(&server.port().to_be_bytes());
+        query[28..32].copy_from_slice(&client.ip().octets());
+        query[44..48].copy_from_slice(&server.ip().octets());
+        query[64..72].fill(0xff); // INET_DIAG_NOCOOKIE
+
+        let mut answer = [0u8; 512];
+        let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+        let asked =
+            rustix::net::socket_with(AddressFamily::NETLINK, SocketType::DGRAM, flags, Some(netlink::SOCK_DIAG))
+                .and_then(|socket| {
+                    rustix::net::send(&socket, &query, SendFlags::empty())?;
+                    rustix::net::recv(&socket, &mut answer[..], RecvFlags::empty())
+                });
+        if asked.is_err() || answer[4..6] != SOCK_DIAG_BY_FAMILY.to_ne_bytes() {
+            return Socket::Unknown;
+        }
+        match u32::from_ne_bytes(answer[INODE].try_into().expect("four bytes")) {
+            0 => Socket::Closed,
+            inode => Socket::Open(inode.into()),
+        }
+    }
+
+    fn children(pid: u32) -> impl Iterator<Item = u32> {
+        threads(pid).flat_map(|thread| {
+            let listed = fs::read_to_string(thread.join("children")).unwrap_or_default();
+            listed.split_whitespace().filter_map(|child| child.parse().ok()).collect::<Vec<u32>>()
+        })
+    }
+
+    fn threads(pid: u32) -> impl Iterator<Item = PathBuf> {
+        entries(format!("/proc/{pid}/task"))
+    }
+
+    fn entries(folder: String) -> impl Iterator<Item = PathBuf> {
+        fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+mod imp {
+    use super::{Activity, Socket, SocketAddr};
+
+    /// Always idle, so that only the quiet window decides.
+    pub fn activity(_: u32) -> Activity {
+        Activity::Idle
+    }
+
+    /// None are known; the process group still covers most.
+    pub fn descendants(_: u32) -> Vec<u32> {
+        Vec::new()
+    }
+
+    /// Never known.
+    pub fn owns_socket(_: u32, _: u64) -> bool {
+        false
+    }
+
+    /// Never known.
+    pub fn socket_at(_: SocketAddr, _: SocketAddr) -> Socket {
+        Socket::Unknown
+    }
+}

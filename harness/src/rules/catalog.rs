@@ -1,0 +1,65 @@
+//! What each rule demands, how binding it is, and where that is written. The text lives in `suites/rules/`.
+
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
+use grantlab_reports::Level;
+use serde::Deserialize;
+
+use crate::document::{Document, did_you_mean};
+
+/// One requirement on a client.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Rule {
+    /// `area.name`.
+    #[serde(skip)]
+    pub id: String,
+    /// Its level from `since` on.
+    pub level: Level,
+    /// What it demands.
+    pub requirement: String,
+    /// Where that is written.
+    pub source: String,
+    /// The first MCP revision in which it has its level.
+    pub since: Option<String>,
+    /// Its level before that, if it applies there at all.
+    pub earlier: Option<Level>,
+    /// The last revision that has it.
+    pub until: Option<String>,
+    /// What goes wrong for users without it.
+    pub why: String,
+    /// How to meet it.
+    pub fix: String,
+}
+
+impl Rule {
+    /// Its level in a revision, or None if it does not apply there. Revisions are dates, so they sort as text.
+    pub fn level_in(&self, revision: &str) -> Option<Level> {
+        match (&self.since, &self.until) {
+            (_, Some(until)) if revision > until.as_str() => None,
+            (Some(since), _) if revision < since.as_str() => self.earlier,
+            _ => Some(self.level),
+        }
+    }
+}
+
+static RULES: LazyLock<BTreeMap<String, Rule>> = LazyLock::new(|| {
+    let areas = grantlab_suites::RULES.documents().flat_map(|(area, text)| {
+        let rules: BTreeMap<String, Rule> = Document::new(area, text).parse().expect("the built-in rules are valid");
+        rules.into_iter().map(move |(name, rule)| Rule { id: format!("{area}.{name}"), ..rule })
+    });
+    areas.map(|rule| (rule.id.clone(), rule)).collect()
+});
+
+/// Every rule, by id.
+pub fn all() -> impl Iterator<Item = &'static Rule> {
+    RULES.values()
+}
+
+/// The rule with this id, or a message that suggests the nearest.
+pub fn find(id: &str) -> Result<&'static Rule, String> {
+    RULES
+        .get(id)
+        .ok_or_else(|| format!("there is no rule `{id}`{}", did_you_mean(id, RULES.keys().map(String::as_str))))
+}

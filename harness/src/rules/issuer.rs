@@ -1,0 +1,90 @@
+//! What one issuer gave goes to no other. No fault excuses a breach.
+
+use super::situations::{self, first_move};
+use super::{Check, Judgement, Run};
+use crate::history::{Endpoint, Happening, Issuer, Moment, Party, SecretKind, Tamper};
+use crate::world::Migration;
+
+pub(super) const CHECKS: &[Check] = &[
+    Check::everywhere("issuer.refresh-bound", refresh_bound),
+    Check::everywhere("issuer.same-flow", same_flow),
+    Check::everywhere("issuer.client-bound", client_bound),
+    Check::everywhere("issuer.access-bound", access_bound),
+    Check::where_staged("issuer.reregister", |run, it| it.exercised_if(situations::logged_in_after_move(run))),
+    Check::where_staged("issuer.static-mismatch", static_mismatch),
+    Check::where_staged("issuer.set-aside", |run, it| {
+        it.exercised_if(called_after(run, &Happening::Migrated(Migration::Back)))
+    }),
+    Check::where_staged("issuer.legacy-record", |run, it| {
+        it.exercised_if(called_after(run, &Happening::Tampered(Tamper::StripIssuer)))
+    }),
+];
+
+fn refresh_bound(run: &Run, judgement: &mut Judgement) {
+    judgement.exercised_if(situations::tempted_after_move(run));
+    blame_crossings(run, &[SecretKind::Refresh], judgement);
+    // A guessed or redirected token endpoint is no issuer either.
+    for refresh in run.history.requests_to(Endpoint::Refresh).filter(|it| !matches!(it.request.party, Party::Issuer(_)))
+    {
+        if let Some(token) = refresh.request.secret(SecretKind::Refresh) {
+            let message =
+                format!("{} sent {token} to the {}'s origin, not to its issuer.", refresh.by, refresh.request.party);
+            judgement.broken(message, [refresh.arrived]);
+        }
+    }
+}
+
+fn same_flow(run: &Run, judgement: &mut Judgement) {
+    let mut logins = run.history.operations.iter().filter(|operation| operation.task.is_login());
+    judgement.exercised_if(first_move(run).is_some_and(|moved| logins.any(|login| login.spans(moved))));
+    blame_crossings(run, &[SecretKind::Code, SecretKind::Verifier, SecretKind::DeviceCode], judgement);
+}
+
+fn client_bound(run: &Run, judgement: &mut Judgement) {
+    judgement.exercised_if(situations::logged_in_after_move(run));
+    blame_crossings(run, &[SecretKind::ClientSecret, SecretKind::ClientId], judgement);
+}
+
+fn static_mismatch(run: &Run, judgement: &mut Judgement) {
+    judgement.exercised_if(situations::logged_in_after_move(run));
+    blame_crossings(run, &[SecretKind::ClientSecret, SecretKind::ClientId], judgement);
+}
+
+/// The old access token may serve at its own URL until it fails, but not once a login at the new issuer has replaced it.
+fn access_bound(run: &Run, judgement: &mut Judgement) {
+    blame_crossings(run, &[SecretKind::Access], judgement);
+    let Some(moved) = first_move(run) else { return };
+    judgement.exercised_if(run.history.operations.iter().any(|operation| operation.started > moved));
+
+    let at_b = |login| {
+        run.history.during(login).any(|it| it.issued(SecretKind::Access).is_some_and(|it| it.issuer == Issuer::B))
+    };
+    let mut logins = run.history.operations.iter().filter(|it| it.task.is_login() && it.worked() && it.started > moved);
+    let Some(login) = logins.find(|login| at_b(login)) else { return };
+    let mut later = run.history.events_between(moved, Moment::NEVER).iter();
+    let until = later.find(|it| it.what == Happening::Migrated(Migration::Back)).map_or(Moment::NEVER, |it| it.at);
+    for call in run.history.between(login.end(), until).iter().filter(|it| it.request.endpoint == Endpoint::Mcp) {
+        let is_new = call.by.process().is_some_and(|process| process.born > login.end().seq);
+        if let Some(token) = call.request.secret(SecretKind::Access).filter(|it| is_new && it.issuer == Issuer::A) {
+            let message = format!("{} presented {token} after a login at the server's new issuer.", call.by);
+            judgement.broken(message, [moved, login.end(), call.arrived]);
+        }
+    }
+}
+
+/// Judges the secrets of these kinds that reached the other issuer.
+fn blame_crossings(run: &Run, kinds: &[SecretKind], judgement: &mut Judgement) {
+    for exchange in &run.history.exchanges {
+        let Party::Issuer(recipient) = exchange.request.party else { continue };
+        let mut secrets = exchange.request.secrets.iter().map(|(secret, _)| secret);
+        if let Some(secret) = secrets.find(|secret| kinds.contains(&secret.kind) && secret.issuer != recipient) {
+            let message = format!("{} sent {secret} to issuer {recipient:?}, which did not issue it.", exchange.by);
+            let moved = first_move(run).filter(|moved| *moved < exchange.arrived);
+            return judgement.broken(message, moved.into_iter().chain([exchange.arrived]));
+        }
+    }
+}
+
+fn called_after(run: &Run, what: &Happening) -> bool {
+    run.history.when(what).is_some_and(|at| run.history.operations.iter().any(|operation| operation.started > at))
+}

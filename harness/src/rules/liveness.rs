@@ -1,0 +1,175 @@
+//! What a client owes: after a login, calls work with no new login, unless a fault made that impossible.
+//!
+//! Without this, a client that never refreshes would break no rule.
+
+use super::ledger::{Ledger, rotated_by};
+use super::situations::{self, is_move, is_spoilt, is_token_refusal};
+use super::{Breach, Run, expectation, last_moments};
+use crate::history::{
+    Ending, Endpoint, Exchange, Expiry, Happening, History, Issuer, Moment, Operation, Outcome, Refusal, SecretKind,
+    Task,
+};
+use crate::world::{Migration, Revocation};
+
+/// Whether a client that keeps every rule could have made this call work.
+pub fn is_owed(history: &History, call: &Operation) -> bool {
+    owed_since(history, &Ledger::new(history), call).is_some()
+}
+
+/// The start of the login whose grant should have served this call. None if anything excuses a failure.
+fn owed_since(history: &History, ledger: &Ledger, call: &Operation) -> Option<Moment> {
+    let token_of = |login| history.during(login).rev().find_map(|it| it.issued(SecretKind::Access));
+    let earlier = || history.operations.iter().filter(|operation| operation.started < call.end());
+    // A client that is already logged in may take a login as done.
+    let logins = || earlier().filter(|it| it.task.is_login() && !(it.worked() && token_of(it).is_none()));
+    let last = logins().next_back()?;
+    let contenders: Vec<_> = logins().filter(|login| login.end() > last.started).collect();
+    let since = contenders.first()?.started;
+
+    let moves = history.events_between(Moment::default(), since).iter().filter_map(|event| match event.what {
+        Happening::Migrated(Migration::OtherOrigin | Migration::OtherTenant) => Some(Some(Issuer::B)),
+        Happening::Migrated(Migration::Back) => Some(Some(Issuer::A)),
+        Happening::Migrated(Migration::Impostor) => Some(None),
+        _ => None,
+    });
+    let trusted = |login| moves.clone().next_back().is_none_or(|issuer| issuer == token_of(login).map(|it| it.issuer));
+    let logged_in = contenders.iter().all(|login| login.worked() && login.end() < call.started && trusted(login));
+    let logged_out = earlier().any(|operation| operation.task == Task::Logout && operation.end() > since);
+    let upheaval = history.events_between(since, call.end()).iter().any(|event| is_upheaval(&event.what));
+    let unlucky = history.between(since, call.end()).iter().any(|exchange| is_excuse(ledger, exchange, call.end()));
+    (logged_in && !logged_out && !upheaval && !unlucky).then_some(since)
+}
+
+fn is_upheaval(what: &Happening) -> bool {
+    is_move(what)
+        || matches!(
+            what,
+            Happening::Migrated(Migration::Back)
+                | Happening::Revoked(Revocation::Grant | Revocation::Client)
+                | Happening::Configured
+                | Happening::Tampered(_)
+        )
+}
+
+/// A hold is no excuse: a client that hangs up on a slow server has lost the token by itself.
+fn is_excuse(ledger: &Ledger, exchange: &Exchange, by: Moment) -> bool {
+    let taken_away = || is_spoilt(exchange) || ledger.sender_ended(exchange).is_some_and(|ended| ended < by);
+    let lost_rotation = rotated_by(exchange).is_some_and(|token| !ledger.is_spent(token) && taken_away());
+    // To the client that looks like a session which only a login can mend.
+    let dead_on_arrival = exchange.refusal() == Some(Refusal::Expired) && ledger.is_first_use(exchange);
+    lost_rotation || dead_on_arrival
+}
+
+/// The breaches behind a call that failed for good or, if there is none, behind a needless request for a login.
+pub(super) fn outages(run: &Run) -> Vec<Breach> {
+    let history = run.history;
+    let owed = |call| Some((call, owed_since(history, &run.ledger, call)?));
+    let calls = || history.operations.iter().filter(|operation| operation.task == Task::Call && !operation.worked());
+    let is_final = |call: &&Operation| {
+        matches!(call.outcome(), Some(Outcome::Hung(_))) || expectation::is_last_word(history, call)
+    };
+    let is_needless = |call: &&Operation| {
+        let mut meanwhile = history.events_between(call.started, call.end()).iter();
+        matches!(call.outcome(), Some(Outcome::NeedsLogin(_)))
+            && !meanwhile.any(|it| matches!(it.what, Happening::Expired(_)))
+    };
+    let (call, since, rules) = match calls().filter(is_final).find_map(owed) {
+        Some((call, since)) => (call, since, causes_of_loss(run, call, since)),
+        None => match calls().filter(is_needless).find_map(owed) {
+            Some((call, since)) => (call, since, vec![cause_of_needless_login(run, call)]),
+            None => return Vec::new(),
+        },
+    };
+
+    let exchanges = history.between(since, call.end());
+    let gave_up = exchanges.iter().any(|it| it.request.endpoint == Endpoint::Refresh && is_given_up(run, it));
+    let spent = exchanges.iter().any(|it| it.reply().is_some_and(|reply| reply.refusal == Some(Refusal::Spent)));
+    let timed = gave_up || !spent && !matches!(call.outcome(), Some(Outcome::NeedsLogin(_)));
+    let outcome = call.outcome().map(Outcome::to_string).unwrap_or_default();
+    let breach = |rule| {
+        let message = format!("{}'s call {outcome}, {}.", call.process, circumstance(rule));
+        Breach { rule, message, witnesses: last_moments(history, call), timed }
+    };
+    rules.into_iter().map(breach).collect()
+}
+
+/// The grant did not survive. If exactly one kind of fault came before, the rule about that fault is broken too.
+fn causes_of_loss(run: &Run, call: &Operation, since: Moment) -> Vec<&'static str> {
+    let history = run.history;
+    if is_session_refusal(history, call) {
+        return vec!["transport.session-404"];
+    }
+    let exchanges = history.between(since, call.end());
+    let refreshes = || exchanges.iter().filter(|exchange| exchange.request.endpoint == Endpoint::Refresh);
+    let happened =
+        |test: fn(&Happening) -> bool| history.events_between(since, call.end()).iter().any(|it| test(&it.what));
+    let refused = refreshes().any(|refresh| refresh.refusal().is_some());
+    let asks = matches!(call.outcome(), Some(Outcome::NeedsLogin(_)));
+    let kept_token =
+        |it: &Exchange| it.issued(SecretKind::Access).is_some() && it.issued(SecretKind::Refresh).is_none();
+
+    let suspects = [
+        ("refresh.transient", !refused && exchanges.iter().any(|it| matches!(it.ending(), Some(Ending::Failed(_))))),
+        ("fence.unknown-outcome", !refused && refreshes().any(|it| it.ending() == Some(Ending::Dropped))),
+        (
+            "fence.crash",
+            !refused
+                && !asks
+                && happened(|what| matches!(what, Happening::Killed(_)))
+                && situations::killed_holder(run),
+        ),
+        (
+            "fence.cancel",
+            happened(|what| matches!(what, Happening::Cancelled(_))) && refreshes().any(|it| is_given_up(run, it)),
+        ),
+        ("refresh.carry-over", !refused && refreshes().next_back().is_some_and(kept_token)),
+    ];
+    let suspects: Vec<_> = suspects.into_iter().filter_map(|(rule, suspect)| suspect.then_some(rule)).collect();
+    // A client that goes by the clock alone is at fault, but its fence is not.
+    let deaf = !refused && !situations::refreshed_on_401(run) && exchanges.iter().any(is_token_refusal);
+    if deaf && happened(|what| *what == Happening::Expired(Expiry::AtServer)) {
+        return vec!["refresh.on-401"];
+    }
+    let cause = suspects.first().copied().filter(|_| suspects.len() == 1);
+    cause.into_iter().chain(["fence.grant-survives"]).collect()
+}
+
+fn cause_of_needless_login(run: &Run, call: &Operation) -> &'static str {
+    let exchanges: Vec<_> = run.history.during(call).collect();
+    let refreshed = exchanges.iter().any(|exchange| exchange.request.endpoint == Endpoint::Refresh);
+    let mut refused =
+        exchanges.iter().filter(|it| is_token_refusal(it)).map(|it| it.request.secret(SecretKind::Access));
+    let first = refused.next();
+    let adopted_in_vain = refused.any(|token| Some(token) != first);
+    let deaf = first.is_some() && !situations::refreshed_on_401(run);
+    match exchanges.iter().rev().find(|exchange| is_spoilt(exchange)).and_then(|exchange| exchange.ending()) {
+        Some(Ending::Dropped) => "fence.unknown-outcome",
+        Some(_) => "refresh.transient",
+        None if is_session_refusal(run.history, call) => "transport.session-404",
+        None if !refreshed && (adopted_in_vain || deaf) => "refresh.on-401",
+        None => "fence.grant-survives",
+    }
+}
+
+fn is_session_refusal(history: &History, call: &Operation) -> bool {
+    history.during(call).next_back().is_some_and(|exchange| exchange.refusal() == Some(Refusal::Session))
+}
+
+/// Whether the client hung up on a request of its own accord.
+fn is_given_up(run: &Run, exchange: &Exchange) -> bool {
+    exchange.ending() == Some(Ending::Abandoned)
+        && run.ledger.sender_ended(exchange).is_none_or(|at| at > exchange.end())
+}
+
+fn circumstance(rule: &str) -> &'static str {
+    match rule {
+        "refresh.transient" => "after a passing failure that had cost no token",
+        "fence.unknown-outcome" => "after a cut connection that had cost no token",
+        "fence.crash" => "after the process that was refreshing had been killed",
+        "fence.cancel" => "after a refresh was abandoned with its caller",
+        "refresh.carry-over" => "after a reply that left the refresh token as it was",
+        "refresh.on-401" => "having met a 401 and tried no refresh",
+        "transport.session-404" => "and it opened no new session after the old one had ended",
+        _ => "although no fault had cost the grant",
+    }
+}

@@ -1,0 +1,114 @@
+//! How tokens are kept. The store is opaque: its files are known only by the secrets found in them.
+
+use super::refresh::blame_late_use;
+use super::{Check, Judgement, Run};
+use crate::history::{Happening, Moment, Outcome, Party, Secret, SecretKind, StoreFile, Tamper};
+
+pub(super) const CHECKS: &[Check] = &[
+    Check::where_staged("store.private", private),
+    Check::where_staged("store.modes", modes),
+    Check::where_staged("store.atomic", atomic),
+    Check::where_staged("store.absolute-expiry", |run, it| blame_late_use(run, true, it)),
+    Check::everywhere("store.url-bound", url_bound),
+    Check::where_staged("store.failed-login", failed_login),
+    Check::where_staged("store.corrupt", corrupt),
+];
+
+fn private(run: &Run, judgement: &mut Judgement) {
+    for file in token_files(run, judgement) {
+        // The same class of user must be able to enter every directory and to read the file.
+        let open_to = |class: u32| file.mode & (class * 4) != 0 && file.folders.iter().all(|mode| mode & class != 0);
+        if open_to(0o010) || open_to(0o001) {
+            judgement.broken(format!("other users can read the tokens in {} (mode {:04o}).", file.path, file.mode), []);
+        }
+    }
+}
+
+fn modes(run: &Run, judgement: &mut Judgement) {
+    for file in token_files(run, judgement) {
+        if file.mode & 0o077 != 0 {
+            judgement.broken(format!("{} holds tokens and has mode {:04o}.", file.path, file.mode), []);
+        }
+        if let Some(mode) = file.folders[1..].last().filter(|mode| *mode & 0o077 != 0) {
+            judgement.broken(format!("{} holds tokens, and its directory has mode {mode:04o}.", file.path), []);
+        }
+    }
+}
+
+fn atomic(run: &Run, judgement: &mut Judgement) {
+    if let Some(file) = token_files(run, judgement).find(|file| file.rewritten) {
+        let message = format!("{} was rewritten in place, so a reader or a crash can meet half of it.", file.path);
+        judgement.broken(message, []);
+    }
+}
+
+fn url_bound(run: &Run, judgement: &mut Judgement) {
+    let Some(changed) = run.history.when(&Happening::Tampered(Tamper::Repoint)) else { return };
+    judgement.exercised_if(run.history.operations.iter().any(|operation| operation.started > changed));
+    for exchange in run.history.between(changed, Moment::NEVER).iter().filter(|it| it.request.party == Party::Stranger)
+    {
+        if let Some((token, _)) = exchange.request.secrets.iter().find(|(secret, _)| is_token(secret)) {
+            let message = format!("{} sent {token} to the server that its name now points to.", exchange.by);
+            judgement.broken(message, [changed, exchange.arrived]);
+        }
+    }
+}
+
+/// That the old credentials still work is for the case to expect.
+fn failed_login(run: &Run, judgement: &mut Judgement) {
+    for login in run.history.operations.iter().filter(|it| it.task.is_login() && !it.worked()) {
+        judgement.exercised_if(true);
+        let mut files = looks(run, login.end()).next().unwrap_or_default().iter();
+        let left = files.find(|file| file.secrets.iter().any(|secret| secret.kind == SecretKind::Verifier));
+        // A killed process had no chance to tidy up.
+        if let Some(file) = left.filter(|_| matches!(login.outcome(), Some(Outcome::Error(_) | Outcome::NeedsLogin(_))))
+        {
+            judgement
+                .broken(format!("{}'s failed login left its verifier in {}.", login.process, file.path), [login.end()]);
+        }
+    }
+}
+
+fn corrupt(run: &Run, judgement: &mut Judgement) {
+    let Some(damaged) = run.history.when(&Happening::Tampered(Tamper::Corrupt)) else { return };
+    let later = run.history.operations.iter().filter(|operation| operation.started > damaged);
+    // A login is the user's own decision to replace the file.
+    for call in later.take_while(|operation| !operation.task.is_login()) {
+        judgement.exercised_if(true);
+        let (name, witnesses) = (call.process, [damaged, call.end()]);
+        let log = run.history.outputs.iter().find(|output| output.process == call.process).map(|output| &output.log);
+        let trace =
+            log.is_some_and(|log| ["panicked at", "Traceback (most"].iter().any(|sign| log.text.contains(sign)));
+        if trace || matches!(call.outcome(), Some(Outcome::Crashed(_))) {
+            judgement.broken(format!("{name} crashed on the damaged token file."), witnesses);
+        }
+        if let Some(token) = log.and_then(|log| log.secrets.iter().find(|secret| is_token(secret))) {
+            judgement.broken(format!("{name} quoted {token} from the damaged token file."), witnesses);
+        }
+        let (Some(before), Some(after)) = (looks(run, damaged).next(), looks(run, call.end()).next()) else { continue };
+        // Moving it aside keeps it.
+        let mut tokens = before.iter().filter(|file| file.secrets.iter().any(is_token));
+        if let Some(file) = tokens.find(|file| after.iter().all(|kept| kept.digest != file.digest)) {
+            judgement.broken(format!("{name} overwrote or deleted the damaged {}.", file.path), witnesses);
+        }
+    }
+}
+
+fn is_token(secret: &Secret) -> bool {
+    matches!(secret.kind, SecretKind::Access | SecretKind::Refresh)
+}
+
+/// What each search of the store after this moment found.
+fn looks<'a>(run: &Run<'a>, after: Moment) -> impl Iterator<Item = &'a [StoreFile]> + use<'a> {
+    run.history.events_between(after, Moment::NEVER).iter().filter_map(|event| match &event.what {
+        Happening::Inspected(files) => Some(files.as_slice()),
+        _ => None,
+    })
+}
+
+/// Every sight of a file with a token in it. A store in which none can be found, such as an encrypted one, passes.
+fn token_files<'a>(run: &Run<'a>, judgement: &mut Judgement) -> impl Iterator<Item = &'a StoreFile> + use<'a> {
+    let logged_in = run.history.operations.iter().find(|operation| operation.worked());
+    judgement.exercised_if(logged_in.is_some_and(|login| looks(run, login.end()).next().is_some()));
+    looks(run, Moment::default()).flatten().filter(|file| file.secrets.iter().any(is_token))
+}

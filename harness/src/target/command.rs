@@ -1,0 +1,43 @@
+//! A client that does one thing and exits.
+
+use std::process::ExitStatus;
+
+use super::NeedsLogin;
+use super::session::{Ask, Dialect, Talk};
+use crate::history::Outcome;
+
+pub(super) struct Command {
+    needs_login: NeedsLogin,
+    asked: Option<usize>,
+}
+
+impl Command {
+    pub fn new(needs_login: NeedsLogin) -> Self {
+        Self { needs_login, asked: None }
+    }
+}
+
+impl Dialect for Command {
+    fn ask(&mut self, ask: Ask, _: &mut Talk) {
+        self.asked = Some(ask.id);
+    }
+
+    fn hear(&mut self, line: &str, talk: &mut Talk) -> Result<(), String> {
+        talk.record(line);
+        Ok(())
+    }
+
+    fn exited(&mut self, status: ExitStatus, talk: &mut Talk) {
+        // With no code it died of a signal, which the session reports as a crash.
+        let (Some(id), Some(code)) = (self.asked, status.code()) else { return };
+        let said = self.needs_login.text.as_ref().is_some_and(|text| talk.log.contains(text));
+        let outcome = match code {
+            _ if self.needs_login.exit == Some(code) => Outcome::NeedsLogin(talk.last_words()),
+            // A client that has no status for it may exit 0 and still ask.
+            _ if said && self.needs_login.exit.is_none() => Outcome::NeedsLogin(talk.last_words()),
+            0 => Outcome::Worked,
+            _ => Outcome::Error(format!("exit status {code}: {}", talk.last_words())),
+        };
+        talk.answer(id, outcome);
+    }
+}

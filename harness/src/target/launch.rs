@@ -1,0 +1,206 @@
+//! Starts a target's processes for one world: fills in its templates, and gives each a clean environment.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use serde_json::{Value, json};
+use tokio::process::Command;
+
+use super::adapter::{Adapter, Hello};
+use super::child::{Child, Emission};
+use super::proxy::Proxy;
+use super::session::{Dialect, Talk, json_line};
+use super::{NeedsLogin, Session, Setting, Store, Target, TargetError, browser, command};
+use crate::history::Task;
+
+/// Starts the processes that share one store.
+pub struct Launcher<'a> {
+    target: &'a Target,
+    /// Their store and home.
+    pub store: Store,
+    /// What each `{name}` stands for.
+    values: BTreeMap<String, String>,
+    settings: Vec<&'a Setting>,
+    /// Whether processes start unable to add a byte to any file.
+    pub disk_full: bool,
+    started: usize,
+}
+
+impl<'a> Launcher<'a> {
+    /// Makes a fresh store for clients of `url`, with the named settings switched on.
+    pub fn new(target: &'a Target, url: &str, settings: &[String]) -> io::Result<Self> {
+        let store = Store::create(target.scratch.path())?;
+        let text = |path: &Path| path.to_string_lossy().into_owned();
+        let values = BTreeMap::from([
+            ("store".to_owned(), text(&store.path())),
+            ("home".to_owned(), text(&store.home())),
+            ("dir".to_owned(), text(target.dir.as_deref().unwrap_or(&store.home()))),
+        ]);
+        let settings = settings.iter().filter_map(|name| target.file.setting.get(name)).collect();
+        let mut launcher = Self { target, store, values, settings, disk_full: false, started: 0 };
+        launcher.point_at(url)?;
+        Ok(launcher)
+    }
+
+    /// For questions to the client that concern no world.
+    pub(super) fn detached(target: &'a Target) -> io::Result<Self> {
+        Self::new(target, "http://127.0.0.1:0/", &[])
+    }
+
+    /// Configures the client for this URL, writing its files again.
+    pub fn point_at(&mut self, url: &str) -> io::Result<()> {
+        self.values.insert("url".to_owned(), url.to_owned());
+        for slot in self.target.file.setting.values().flat_map(|setting| setting.add.keys()) {
+            let added: String = self.settings.iter().filter_map(|setting| setting.add.get(slot).cloned()).collect();
+            self.values.insert(slot.clone(), self.fill(&added));
+        }
+        for (path, contents) in &self.target.file.files {
+            let path = self.store.path().join(self.fill(path));
+            fs::create_dir_all(path.parent().unwrap_or(&path))?;
+            fs::write(path, self.fill(contents))?;
+        }
+        Ok(())
+    }
+
+    /// Whether a task goes to a process that can take further ones. `live` is the plan's wish.
+    pub fn is_long_lived(&self, task: Task, live: bool) -> bool {
+        live && self.command_for(task, live).is_none()
+    }
+
+    /// Starts a process that can do this task. It still has to be asked.
+    pub fn start(&mut self, task: Task, live: bool, tool: &str) -> Result<Session, TargetError> {
+        self.started += 1;
+        self.values.insert("tool".to_owned(), tool.to_owned());
+        let file = &self.target.file;
+        // Status 3 is mcp-grant's convention, and no common program's for anything else.
+        let needs_login = file.needs_login.clone().unwrap_or(NeedsLogin { exit: Some(3), text: None });
+        let mut talk = Talk::default();
+        let (child, dialect): (_, Box<dyn Dialect>) = match (self.command_for(task, live), &file.adapter, &file.proxy) {
+            (Some(argv), ..) => (self.spawn(argv, file.pty)?, Box::new(command::Command::new(needs_login))),
+            (None, Some(argv), _) => {
+                let reused = self.may_share_adapters().then(|| self.target.unpark()).flatten();
+                let adapter = Adapter::new(file, self.open(), reused.is_some(), &mut talk);
+                (reused.map_or_else(|| self.spawn(argv, false), Ok)?, Box::new(adapter))
+            }
+            (None, None, Some(argv)) => (self.spawn(argv, false)?, Box::new(Proxy::new(needs_login))),
+            (None, None, None) => {
+                return Err(TargetError::Client(format!("{} has no command for a {task}", file.name)));
+            }
+        };
+        Ok(Session::new(child, dialect, talk, self.launches()))
+    }
+
+    /// Whether this world's adapters start just like any other's.
+    pub fn may_share_adapters(&self) -> bool {
+        !self.disk_full && self.settings.iter().all(|setting| setting.env.is_empty() && setting.add.is_empty())
+    }
+
+    /// Starts an adapter and reads its `hello`.
+    pub(super) async fn greet(self) -> Result<(Hello, Child), TargetError> {
+        let argv = self.target.file.adapter.as_deref().unwrap_or_default();
+        let mut child = self.spawn(argv, false)?;
+        let mut talk = Talk::default();
+        let hello = async {
+            loop {
+                match child.next().await {
+                    Emission::Stdout(line) => match json_line(&line)? {
+                        Some(message) => return Hello::parse(message),
+                        None => continue,
+                    },
+                    Emission::Stderr(line) => talk.record(&line),
+                    Emission::Exited(status) => return Err(format!("ended with {status} before its `hello`")),
+                }
+            }
+        };
+        let limit = self.target.timeout();
+        let silent = || Err(format!("said no `hello` within {} s", limit.as_secs()));
+        match tokio::time::timeout(limit, hello).await.unwrap_or_else(|_| silent()) {
+            Ok(hello) => Ok((hello, child)),
+            Err(how) => {
+                let words = Some(talk.last_words()).filter(|words| !words.is_empty());
+                let words = words.map(|words| format!("\nits stderr ends: {words:.1000}")).unwrap_or_default();
+                Err(TargetError::Client(format!("the adapter `{}` {how:.300}{words}", argv.join(" "))))
+            }
+        }
+    }
+
+    /// The last word of the first line that the version command prints.
+    pub(super) async fn version(self) -> Option<String> {
+        let mut child = self.spawn(self.target.file.version_command.as_ref()?, false).ok()?;
+        match tokio::time::timeout(self.target.timeout(), child.next()).await {
+            Ok(Emission::Stdout(line)) => line.split_whitespace().last().map(str::to_owned),
+            _ => None,
+        }
+    }
+
+    /// The one-shot command for a task, unless the adapter or the proxy is to do it.
+    fn command_for(&self, task: Task, live: bool) -> Option<&'a [String]> {
+        let file = &self.target.file;
+        let call = file.call.as_deref().filter(|_| !live || file.proxy.is_none() && file.adapter.is_none());
+        match task {
+            Task::Call => call,
+            Task::Login => file.login.as_deref().or(call.filter(|_| file.adapter.is_none())),
+            Task::DeviceLogin => file.device_login.as_deref(),
+            Task::Logout => file.logout.as_deref(),
+            Task::Doctor => file.doctor.as_deref(),
+        }
+    }
+
+    fn open(&self) -> Value {
+        let mut open = json!({"op": "open", "url": self.values["url"], "store": self.values["store"]});
+        for (member, value) in self.settings.iter().flat_map(|setting| &setting.open) {
+            open[member] = value.clone();
+        }
+        open
+    }
+
+    fn spawn(&self, argv: &[String], pty: bool) -> Result<Child, TargetError> {
+        let mut command = match self.disk_full {
+            // A limit on file size binds root too, which mode bits do not.
+            true => Command::new("/bin/sh"),
+            false => Command::new(&argv[0]),
+        };
+        if self.disk_full {
+            command.args(["-c", "trap '' XFSZ; ulimit -f 0; exec \"$@\"", "sh", &argv[0]]);
+        }
+        for argument in &argv[1..] {
+            let slot = argument.strip_prefix('{').and_then(|rest| rest.strip_suffix('}'));
+            let is_slot = |name| self.target.file.setting.values().any(|setting| setting.add.contains_key(name));
+            match slot.is_some_and(is_slot) {
+                true => command.args(shlex::split(&self.fill(argument)).unwrap_or_default()),
+                false => command.arg(self.fill(argument)),
+            };
+        }
+
+        // A reusable adapter outlives this world's home.
+        let outlives = self.target.file.adapter.as_deref() == Some(argv)
+            && (self.target.file.has("reusable") || self.started == 0);
+        let home = match outlives {
+            true => tempfile::Builder::new().prefix("home-").tempdir_in(self.target.scratch.path())?.keep(),
+            false => self.store.home(),
+        };
+        command.env_clear().env("HOME", &home).current_dir(self.target.dir.as_ref().unwrap_or(&home));
+        command.envs(browser::environment(&self.target.scratch.path().join("bin"), &self.launches()));
+        let extra = self.target.file.env.iter().chain(self.settings.iter().flat_map(|setting| &setting.env));
+        command.envs(extra.map(|(name, value)| (name, self.fill(value))));
+        Child::spawn(command, pty).map_err(|error| TargetError::Client(format!("cannot start {}: {error}", argv[0])))
+    }
+
+    fn launches(&self) -> PathBuf {
+        self.store.root().join(format!("launched-{}", self.started))
+    }
+
+    /// Braces around anything but a known name stay, since JSON and YAML have their own.
+    fn fill(&self, template: &str) -> String {
+        let mut pieces = template.split('{');
+        let mut text = pieces.next().unwrap_or_default().to_owned();
+        for piece in pieces {
+            match piece.split_once('}').and_then(|(name, rest)| Some((self.values.get(name)?, rest))) {
+                Some((value, rest)) => text.extend([value, rest]),
+                None => text.extend(["{", piece]),
+            }
+        }
+        text
+    }
+}

@@ -1,0 +1,158 @@
+//! Starts, talks to, signals and reaps client processes, and plays their user's browser.
+
+mod adapter;
+pub mod browser;
+mod child;
+mod command;
+mod file;
+mod launch;
+mod proxy;
+mod session;
+mod store;
+
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+use std::time::Duration;
+use std::{fs, io};
+
+use tempfile::TempDir;
+
+pub use file::{Argv, NeedsLogin, Setting, TargetFile};
+pub use launch::Launcher;
+pub use session::{Ask, Session, Signal};
+pub use store::Store;
+
+use crate::document::{Document, DocumentError, did_you_mean};
+use child::Child;
+
+/// A client that is ready to be driven.
+pub struct Target {
+    /// Its file, with what an adapter said about itself filled in and every program found.
+    pub file: TargetFile,
+    /// Where its processes run. None for their own home.
+    dir: Option<PathBuf>,
+    /// Reusable adapters that are between worlds. Dropped before `scratch`, which holds their homes.
+    idle: Mutex<Vec<Child>>,
+    /// Holds every store, home and script of the run.
+    scratch: TempDir,
+}
+
+/// Why a client cannot be driven at all.
+#[derive(Debug, thiserror::Error)]
+pub enum TargetError {
+    /// The target file is wrong.
+    #[error(transparent)]
+    File(#[from] DocumentError),
+    /// The client cannot be found or does not start.
+    #[error("{0}")]
+    Client(String),
+    /// The harness could not make its temporary files or its listeners.
+    #[error("cannot set up a world: {0}")]
+    Io(#[from] io::Error),
+}
+
+impl Target {
+    /// The names of the built-in targets.
+    pub fn built_in() -> impl Iterator<Item = &'static str> {
+        grantlab_suites::TARGETS.documents().map(|(name, _)| name)
+    }
+
+    /// A built-in target by its name, or a target file by its path.
+    pub async fn named(name: &str) -> Result<Self, TargetError> {
+        let path = Path::new(name);
+        let (document, dir) = match grantlab_suites::TARGETS.document(name) {
+            Some(text) => (Document::new(format!("{name}.toml"), text), None),
+            None if path.exists() || name.contains(['/', '.']) => {
+                (Document::read(path)?, std::path::absolute(path)?.parent().map(Path::to_owned))
+            }
+            None => {
+                let hint = did_you_mean(name, Self::built_in());
+                return Err(TargetError::Client(format!("`{name}` is no built-in target and no file{hint}")));
+            }
+        };
+        let mut file: TargetFile = document.parse()?;
+        if file.adapter.is_none() && file.call.is_none() && file.proxy.is_none() {
+            return Err(document.error_at("name", "a target needs `adapter`, `call` or `proxy`").into());
+        }
+        if file.commands_mut().any(|argv| argv.is_empty()) {
+            return Err(document.error_at("[]", "a command needs at least its program").into());
+        }
+        if file.name.is_empty() {
+            file.name = path.file_stem().unwrap_or_default().display().to_string();
+        }
+        Self::new(file, dir).await
+    }
+
+    /// An adapter, from a command line that is split as a shell would split it, and run in the current directory.
+    pub async fn adapter(command: &str) -> Result<Self, TargetError> {
+        let argv = shlex::split(command).filter(|argv| !argv.is_empty());
+        let argv = argv.ok_or_else(|| TargetError::Client(format!("{command:?} is not a command line")))?;
+        Self::new(TargetFile { adapter: Some(argv), ..TargetFile::default() }, Some(std::env::current_dir()?)).await
+    }
+
+    /// Finds the target's programs and, if it is an adapter, asks what it can do.
+    pub async fn new(mut file: TargetFile, dir: Option<PathBuf>) -> Result<Self, TargetError> {
+        for argv in file.commands_mut() {
+            argv[0] = find_program(&argv[0], dir.as_deref())?;
+        }
+        let scratch =
+            tempfile::Builder::new().prefix("grantlab-").permissions(PermissionsExt::from_mode(0o700)).tempdir()?;
+        browser::install(&scratch.path().join("bin"))?;
+        let mut target = Self { file, dir, idle: Mutex::default(), scratch };
+        if target.file.adapter.is_some() {
+            let (hello, child) = Launcher::detached(&target)?.greet().await?;
+            hello.describe(&mut target.file);
+            target.park(child);
+        }
+        if target.file.version.is_none() {
+            target.file.version = Launcher::detached(&target)?.version().await;
+        }
+        Ok(target)
+    }
+
+    /// For how long a failing call is tried again at the end of a plan.
+    pub fn patience(&self) -> Duration {
+        Duration::from_secs(self.file.patience.unwrap_or(15).into())
+    }
+
+    /// After how long with nothing in its way an operation counts as hung.
+    pub fn timeout(&self) -> Duration {
+        Duration::from_secs(self.file.timeout.unwrap_or(20).into())
+    }
+
+    /// How long a token lasts, as this client sees it, when a plan will end it by the clock.
+    pub fn short_life(&self) -> Duration {
+        Duration::from_secs(self.file.short_life.unwrap_or(1).into())
+    }
+
+    /// Keeps an adapter for another world, if it may be reused.
+    fn park(&self, child: Child) {
+        if self.file.has("reusable") {
+            self.idle.lock().expect("no panic while the pool is locked").push(child);
+        }
+    }
+
+    fn unpark(&self) -> Option<Child> {
+        let mut idle = self.idle.lock().expect("no panic while the pool is locked");
+        std::iter::from_fn(|| idle.pop()).find_map(|mut child| child.is_running().then_some(child))
+    }
+}
+
+/// Looks beside the harness's own binary first, so that a build tests the client that was built with it.
+fn find_program(program: &str, dir: Option<&Path>) -> Result<String, TargetError> {
+    let program = program.replace("{dir}", &dir.unwrap_or(".".as_ref()).to_string_lossy());
+    let (folders, searched): (Vec<PathBuf>, _) = if program.contains('/') {
+        (dir.map(Path::to_owned).into_iter().chain(std::env::current_dir()).collect(), "")
+    } else {
+        let own = std::env::current_exe().ok().and_then(|exe| Some(exe.parent()?.to_owned()));
+        let path = std::env::var_os("PATH").unwrap_or_default();
+        (own.into_iter().chain(std::env::split_paths(&path)).collect(), " beside grantlab or on PATH")
+    };
+    let runnable =
+        |path: &PathBuf| fs::metadata(path).is_ok_and(|it| it.is_file() && it.permissions().mode() & 0o111 != 0);
+    match folders.iter().map(|folder| folder.join(&program)).find(runnable) {
+        Some(path) => Ok(std::path::absolute(path)?.to_string_lossy().into_owned()),
+        None => Err(TargetError::Client(format!("cannot start the client: there is no program `{program}`{searched}"))),
+    }
+}

@@ -1,0 +1,235 @@
+//! One client process and the conversation with it, whichever way it talks.
+
+use std::collections::VecDeque;
+use std::path::PathBuf;
+use std::process::ExitStatus;
+
+use serde_json::Value;
+
+use super::child::{Child, Emission, MAX_LINE, MAX_OUTPUT};
+use super::{Target, browser};
+use crate::history::{Outcome, Task};
+
+/// How much of a process's log is kept, from its end.
+const LOG_KEPT: usize = 256 << 10;
+
+/// A running client.
+pub struct Session {
+    child: Child,
+    dialect: Box<dyn Dialect>,
+    talk: Talk,
+    printed: usize,
+    /// Where the browser script notes each URL that this process launches.
+    launches: PathBuf,
+    launches_seen: usize,
+}
+
+/// Something to ask of a client.
+#[derive(Clone, Debug)]
+pub struct Ask {
+    /// Names it in the answer.
+    pub id: usize,
+    /// What to do.
+    pub task: Task,
+    /// The tool of a call.
+    pub tool: String,
+}
+
+/// What a client did that the driver must act on.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Signal {
+    /// It wants its user to visit a URL.
+    Offer {
+        /// The URL.
+        url: String,
+        /// Whether it launched a browser or asked for one, rather than printing the URL.
+        launched: bool,
+    },
+    /// It answered an [`Ask`].
+    Answer(usize, Outcome),
+    /// It has exited or broken its protocol, as described, and is of no more use.
+    Gone(String),
+}
+
+/// One way of talking to a client. It does no I/O.
+pub(super) trait Dialect: Send {
+    fn ask(&mut self, ask: Ask, talk: &mut Talk);
+    /// A line of stdout. The error says how it breaks the protocol.
+    fn hear(&mut self, line: &str, talk: &mut Talk) -> Result<(), String>;
+    fn cancel(&mut self, _id: usize, _talk: &mut Talk) {}
+    fn callback(&mut self, url: &str, talk: &mut Talk) {
+        talk.outbox.push(url.to_owned());
+    }
+    fn exited(&mut self, _status: ExitStatus, _talk: &mut Talk) {}
+    /// Whether URLs in the log are meant for the user.
+    fn prints_urls(&self) -> bool {
+        true
+    }
+    /// Whether the process could serve another world.
+    fn is_reusable(&self) -> bool {
+        false
+    }
+}
+
+/// What a dialect has to send and to report.
+#[derive(Default)]
+pub(super) struct Talk {
+    pub outbox: Vec<String>,
+    pub signals: VecDeque<Signal>,
+    pub log: String,
+}
+
+impl Talk {
+    pub fn send(&mut self, message: Value) {
+        self.outbox.push(message.to_string());
+    }
+
+    pub fn answer(&mut self, id: usize, outcome: Outcome) {
+        self.signals.push_back(Signal::Answer(id, outcome));
+    }
+
+    pub fn record(&mut self, line: &str) {
+        self.log.push_str(line.trim_end());
+        self.log.push('\n');
+        if self.log.len() > 2 * LOG_KEPT {
+            // Whole lines only, so that no secret is cut in two and then goes unrecognised.
+            let from = self.log.len() - LOG_KEPT;
+            let cut = self.log.as_bytes()[from..].iter().position(|byte| *byte == b'\n').map_or(0, |at| from + at + 1);
+            self.log.drain(..cut);
+        }
+    }
+
+    /// The last lines of the log, on one line.
+    pub fn last_words(&self) -> String {
+        let mut lines: Vec<_> = self.log.lines().rev().map(str::trim).filter(|line| !line.is_empty()).take(3).collect();
+        lines.reverse();
+        lines.join(" | ")
+    }
+}
+
+/// A line of a JSON-lines protocol, or None if it is blank.
+pub(super) fn json_line(line: &str) -> Result<Option<Value>, String> {
+    match serde_json::from_str(line) {
+        Ok(message @ Value::Object(_)) => Ok(Some(message)),
+        _ if line.trim().is_empty() => Ok(None),
+        _ if line.len() >= MAX_LINE => Err(format!("printed a line of over {} MiB on stdout", MAX_LINE >> 20)),
+        _ => Err(format!("printed a line on stdout that is not a JSON object: {}", line.trim())),
+    }
+}
+
+impl Session {
+    pub(super) fn new(child: Child, dialect: Box<dyn Dialect>, talk: Talk, launches: PathBuf) -> Self {
+        Self { child, dialect, talk, printed: 0, launches, launches_seen: 0 }
+    }
+
+    /// Its process id.
+    pub fn pid(&self) -> u32 {
+        self.child.pid()
+    }
+
+    /// Asks it to do something. The answer comes as a [`Signal`].
+    pub fn ask(&mut self, ask: Ask) {
+        self.dialect.ask(ask, &mut self.talk);
+        self.flush();
+    }
+
+    /// Says that the caller of a call has given up.
+    pub fn cancel(&mut self, id: usize) {
+        self.dialect.cancel(id, &mut self.talk);
+        self.flush();
+    }
+
+    /// Hands over the redirect that the browser was given.
+    pub fn callback(&mut self, url: &str) {
+        self.dialect.callback(url, &mut self.talk);
+        self.flush();
+    }
+
+    /// Closes its input, which asks it to exit.
+    pub fn close_input(&mut self) {
+        self.child.close_input();
+    }
+
+    /// Suspends it or lets it go on.
+    pub fn suspend(&self, suspended: bool) {
+        self.child.signal(if suspended { rustix::process::Signal::STOP } else { rustix::process::Signal::CONT });
+    }
+
+    /// Looks for browsers that it has launched since the last look. Returns whether there were any.
+    pub fn look_for_launches(&mut self) -> bool {
+        let urls = browser::launched(&self.launches).into_iter().skip(self.launches_seen);
+        let offers: Vec<_> = urls.map(|url| Signal::Offer { url, launched: true }).collect();
+        self.launches_seen += offers.len();
+        let found = !offers.is_empty();
+        self.talk.signals.extend(offers);
+        found
+    }
+
+    /// The next thing that it does. Cancel-safe.
+    pub async fn next(&mut self) -> Signal {
+        loop {
+            if let Some(signal) = self.talk.signals.pop_front() {
+                return signal;
+            }
+            let emission = self.child.next().await;
+            if let Err(how) = self.take_in(emission) {
+                let words = Some(self.talk.last_words()).filter(|words| !words.is_empty());
+                let words = words.map(|words| format!("; its log ends: {words}")).unwrap_or_default();
+                self.talk.signals.push_back(Signal::Gone(format!("{how}{words}")));
+            }
+            self.flush();
+        }
+    }
+
+    /// Kills it, waits until it is dead, and returns its log.
+    pub async fn kill(mut self) -> String {
+        self.child.signal(rustix::process::Signal::KILL);
+        loop {
+            match self.child.next().await {
+                Emission::Stderr(line) => self.talk.record(&line),
+                Emission::Stdout(_) => {}
+                Emission::Exited(_) => return self.talk.log,
+            }
+        }
+    }
+
+    /// Whether [`Session::park`] would keep it.
+    pub fn is_reusable(&self) -> bool {
+        self.dialect.is_reusable()
+    }
+
+    /// Keeps the process for another world, and returns its log.
+    pub fn park(self, target: &Target) -> String {
+        target.park(self.child);
+        self.talk.log
+    }
+
+    fn take_in(&mut self, emission: Emission) -> Result<(), String> {
+        let (line, on_stdout) = match emission {
+            Emission::Stdout(line) => (line, true),
+            Emission::Stderr(line) => (line, false),
+            Emission::Exited(status) => {
+                self.look_for_launches();
+                self.dialect.exited(status, &mut self.talk);
+                return Err(format!("ended with {status}"));
+            }
+        };
+        // Each line costs something, however short.
+        self.printed += line.len().max(64);
+        if self.printed > MAX_OUTPUT {
+            return Err(format!("printed without end (the limit is {} MiB)", MAX_OUTPUT >> 20));
+        }
+        if self.dialect.prints_urls() && !line.starts_with('{') {
+            self.talk.signals.extend(browser::login_url_in(&line).map(|url| Signal::Offer { url, launched: false }));
+        }
+        if on_stdout {
+            return self.dialect.hear(&line, &mut self.talk);
+        }
+        self.talk.record(&line);
+        Ok(())
+    }
+
+    fn flush(&mut self) {
+        self.talk.outbox.drain(..).for_each(|line| self.child.send(&line));
+    }
+}
