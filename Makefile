@@ -1,3 +1,21 @@
+BIN := $(or $(CARGO_TARGET_DIR),target)/release
+
+.PHONY: run build test lint soak
+
+# The main job: race the real client against the fake server.
+run: build
+	$(BIN)/grantlab run --out reports/out
+
+build:
+	cargo build --locked --release --workspace --bin grantlab --bin mcp-grant
+
+test:
+	cargo test --locked --workspace
+
+lint:
+	cargo fmt --all --check
+	cargo clippy --locked --workspace --all-targets -- -D warnings
+
 .PHONY: web
 
 # The browser tests. They need Node.js, and Chromium on PATH or in $CHROMIUM.
