@@ -29,6 +29,5 @@ harness/tests/web/node_modules: harness/tests/web/package-lock.json
 
 # An archive for this platform, with both binaries and their shell completions.
 .PHONY: dist
-dist:
-	cargo build --locked --release --workspace --bin grantlab --bin mcp-grant
-	.ci/archive "$${CARGO_TARGET_DIR:-target}/release" dist
+dist: build
+	.ci/archive $(BIN) dist

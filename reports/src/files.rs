@@ -2,12 +2,12 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
 use crate::text::plain;
-use crate::{FORMAT, Report, Standing, Verdict, badge, html, junit, markdown};
+use crate::{Case, FORMAT, Report, Standing, Verdict, badge, html, junit, markdown};
 
 /// The largest report that is read.
 pub const MAX_BYTES: u64 = 128 << 20;
@@ -54,6 +54,18 @@ impl Report {
             }
         }
         Ok(report)
+    }
+}
+
+impl Case {
+    /// Writes the shrunk plan, if this case has one, into `dir/counterexamples`, and says where it is.
+    pub fn save_plan(&self, dir: &Path) -> io::Result<Option<PathBuf>> {
+        let Some(counterexample) = &self.counterexample else { return Ok(None) };
+        // The id may come from someone else's report, and must not lead out of the folder.
+        let name = self.id.trim_start_matches("generated/").replace(|it: char| !it.is_alphanumeric() && it != '.', "-");
+        let (folder, name) = (dir.join("counterexamples"), format!("{name}.toml"));
+        save(&folder, &name, &counterexample.plan)?;
+        Ok(Some(folder.join(name)))
     }
 }
 

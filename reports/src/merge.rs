@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 
 use crate::text::{plain, some_of};
-use crate::{Case, Report, Shard, Verdict};
+use crate::{Case, Report, Rule, Shard, Verdict};
 
 /// One report for each run among `parts`, in the order of first mention. Each part comes with a name to blame.
 ///
@@ -108,7 +108,7 @@ fn join(run: Vec<(String, Report)>) -> Report {
         );
     }
     let mut cases = BTreeMap::new();
-    for case in whole.cases {
+    for case in whole.cases.into_iter().filter(|case| !is_covered_elsewhere(case, &whole.rules)) {
         match cases.entry(case.id.clone()) {
             Entry::Vacant(slot) => drop(slot.insert(case)),
             Entry::Occupied(mut slot) => absorb(slot.get_mut(), case),
@@ -128,6 +128,12 @@ fn add_up<T>(sums: &mut Vec<T>, items: Vec<T>, key: fn(&T) -> &String, add: fn(&
             None => sums.push(item),
         }
     }
+}
+
+/// A shard doubts a guarantee if its own plans never brought the situation about. Another's may have.
+fn is_covered_elsewhere(case: &Case, rules: &[Rule]) -> bool {
+    let Some(id) = case.id.strip_prefix("generated/") else { return false };
+    case.verdict == Verdict::Inconclusive && rules.iter().any(|rule| rule.id == id && rule.exercised > 0)
 }
 
 /// Several shards can break one rule with their own plans. The worst outcome stands, told by the shortest plan.

@@ -1,7 +1,9 @@
 //! The command line. Each subcommand has a file of its own.
 
+mod completions;
 mod explain;
 mod list;
+mod report;
 mod run;
 mod session;
 
@@ -25,10 +27,14 @@ enum Command {
     Explore(run::Explore),
     /// Run a saved plan or a case file.
     Replay(run::Replay),
+    /// Render saved reports again, merge shards, or compare runs.
+    Report(report::Render),
     /// List the cases, rules or targets.
     List(list::List),
     /// Say what a rule or a case is about.
     Explain(explain::Explain),
+    /// Print the completion script for a shell.
+    Completions(completions::Completions),
 }
 
 /// The harness could not do its job.
@@ -40,6 +46,8 @@ pub fn main() -> ExitCode {
         Command::Fuzz(command) => command.run(),
         Command::Explore(command) => command.run(),
         Command::Replay(command) => command.run(),
+        Command::Report(command) => command.run(),
+        Command::Completions(command) => command.run(),
         Command::List(command) => command.run(),
         Command::Explain(command) => command.run(),
     };

@@ -161,13 +161,9 @@ impl Session {
     }
 
     fn save_counterexamples(&self, report: &mut Report) -> anyhow::Result<()> {
-        let folder = self.out.as_deref().unwrap_or(FALLBACK_OUT.as_ref()).join("counterexamples");
+        let out = self.out.as_deref().unwrap_or(FALLBACK_OUT.as_ref());
         for case in &mut report.cases {
-            let Some(counterexample) = &case.counterexample else { continue };
-            let path = folder.join(format!("{}.toml", case.id.trim_start_matches("generated/")));
-            fs::create_dir_all(&folder)
-                .and_then(|()| fs::write(&path, &counterexample.plan))
-                .with_context(|| format!("cannot write {}", path.display()))?;
+            let Some(path) = case.save_plan(out).context("cannot save a counterexample")? else { continue };
             case.replay = Some(self.with_target(vec!["replay".to_owned(), path.display().to_string()]));
         }
         Ok(())
@@ -226,7 +222,7 @@ fn replace(path: &Path, text: &str) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn command_line(words: impl Iterator<Item = String>) -> String {
+pub fn command_line(words: impl Iterator<Item = String>) -> String {
     let words: Vec<String> = ["grantlab".to_owned()].into_iter().chain(words).collect();
     shlex::try_join(words.iter().map(String::as_str)).unwrap_or_else(|_| words.join(" "))
 }

@@ -64,3 +64,11 @@ fn the_committed_schema_is_current() {
     let committed = include_str!("../../report.schema.json");
     assert!(committed == schema(), "run: grantlab report --schema > reports/report.schema.json");
 }
+
+#[test]
+fn a_plan_is_saved_inside_the_folder_whatever_its_case_is_called() {
+    let dir = tempfile::tempdir().unwrap();
+    let path = Case { id: "generated/../x".into(), ..generated(1, 1) }.save_plan(dir.path()).unwrap().unwrap();
+    assert_eq!(path, dir.path().join("counterexamples/..-x.toml"));
+    assert_eq!(fs::read_to_string(path).unwrap(), "steps = []");
+}

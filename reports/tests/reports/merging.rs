@@ -57,3 +57,13 @@ fn the_shards_of_two_clients_make_two_runs() {
     let names: Vec<_> = merge(parts).unwrap().into_iter().map(|report| report.target.name).collect();
     assert_eq!(names, ["other", "demo"]);
 }
+
+#[test]
+fn a_guarantee_that_one_shard_never_reached_is_doubted_only_if_none_did() {
+    let mut parts = [1, 2, 3].map(|index| shard(index, vec![]));
+    parts[0].1.cases.push(case("generated/fence.no-replay", Verdict::Inconclusive));
+    parts[0].1.rules[0].exercised = 0;
+    assert!(merge(parts.clone()).unwrap()[0].passes_gate());
+    parts.iter_mut().for_each(|(_, report)| report.rules[0].exercised = 0);
+    assert!(!merge(parts).unwrap()[0].passes_gate());
+}
