@@ -131,6 +131,9 @@ impl Client {
                 Origin::Issuer => (refreshes, strikes) = (refreshes + 1, strikes + u32::from(!grant.expired())),
                 Origin::Peer | Origin::Unchanged => strikes = 0,
             }
+            if strikes > 0 {
+                self.transport.forget_session().await;
+            }
             let stance = match round {
                 _ if strikes >= most_strikes => Stance::AdoptOnly,
                 _ if refreshes >= most_refreshes => break,

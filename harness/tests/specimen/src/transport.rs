@@ -50,6 +50,11 @@ impl Transport {
         }
     }
 
+    /// Makes the next call open a new session. Some servers judge a session by the token that opened it.
+    pub async fn forget_session(&self) {
+        self.0.lock().await.take();
+    }
+
     /// Tells the server that the session is over, if there is one.
     pub async fn end_session(&self, client: &Client, grant: &Grant) {
         let session = self.0.lock().await.take().filter(|session| session.id.is_some() && !NoSessionDelete.on());
