@@ -105,8 +105,11 @@ impl Server {
         }
         let response = expected.recognise(callback).map_err(|stray| error!(Refused, "{stray}"))?;
         expected.check_issuer(&response)?;
-        if response.error.as_deref() == Some("access_denied") {
-            self.store().note(|notes| notes.doubted_client = None);
+        match response.error.as_deref() {
+            Some("access_denied") => self.store().note(|notes| notes.doubted_client = None),
+            // Or one scope that the server wants and the issuer refuses would spoil every later login.
+            Some("invalid_scope") => self.store().note(|notes| notes.wanted_scope = Default::default()),
+            _ => {}
         }
         let (server, code) = (self.clone(), response.into_code()?);
         to_the_end(async move {
@@ -122,6 +125,9 @@ impl Server {
             let is_doubted = server.store().login_notes().doubted_client.as_ref() == Some(&login.client.client_id);
             let issued = reply.issued().map_err(|error| match error.kind() {
                 ErrorKind::Refused if is_doubted => error!(Refused, "{error}; another try registers a new client"),
+                ErrorKind::Refused if login.binding.requested_scope.is_empty() => {
+                    error!(Refused, "{error}; no scope was asked for, and some issuers need one in `oauth.scope`")
+                }
                 _ => error,
             });
             server.save_login(&login, &issued?).await
