@@ -5,7 +5,7 @@ use std::fmt;
 use serde::Serialize;
 
 use crate::error::{Error, ErrorKind, LoginReason, Result};
-use crate::oauth::{Challenge, same_but_for_slashes};
+use crate::oauth::same_but_for_slashes;
 use crate::store::Summary;
 use crate::text::{excerpt, printable};
 use crate::{Flow, Secret, Server};
@@ -174,11 +174,18 @@ impl Exam<'_> {
         };
         let bound = summary.binding.as_ref().map(|binding| binding.url.as_str());
         server.require_url(bound).or_else(|error| self.fail("stored token", error))?;
-        let (found, challenge) = discovered.ok().unzip();
-        let listed = found.map(|found| match found.resource {
-            Some(resource) => resource.authorization_servers,
-            None => vec![found.authority.listed_as],
-        });
+        let (listed, challenge) = match discovered {
+            Ok((found, challenge)) => {
+                let listed = found.resource.map(|resource| resource.authorization_servers);
+                (listed.or(Some(vec![found.authority.listed_as])), challenge)
+            }
+            // A new issuer whose own metadata is missing or false is still a new issuer.
+            Err(_) => {
+                let pointer = summary.binding.as_ref().and_then(|binding| binding.resource_metadata.as_deref());
+                let resource = server.discovery().resource(pointer).await.ok().flatten();
+                (resource.map(|resource| resource.authorization_servers), None)
+            }
+        };
         let issuer = listed.map_or(Ok(()), |listed| self.compare_issuer(&summary, &listed));
 
         let stored = match summary.access.is_expired() {
@@ -189,7 +196,7 @@ impl Exam<'_> {
         match stored {
             Ok(()) => Ok(Verdict::TokenOk),
             Err(error) if error.kind() == ErrorKind::LoginNeeded(LoginReason::TokenRefused) => {
-                let challenge: Option<Challenge> = error.challenge().cloned().or(challenge.flatten());
+                let challenge = error.challenge().cloned().or(challenge);
                 self.try_new_token(server.insist_on_refresh(summary.access, challenge).await).await
             }
             Err(error) => Err(error),

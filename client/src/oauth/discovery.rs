@@ -103,7 +103,7 @@ impl Discovery<'_> {
             Err(error!(
                 Untrusted,
                 "the metadata at {url} names the issuer {claimed:?} in place of {expected:?}; \
-                 if you trust that issuer, set `oauth.issuer: {claimed}`"
+                 only if you know that both belong to the vendor, set `oauth.issuer: {claimed}`"
             ))
         };
         self.search("server metadata", urls, judge).await

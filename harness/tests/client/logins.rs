@@ -144,11 +144,7 @@ async fn client_credentials_need_no_login_and_go_to_one_issuer_only() {
 
 #[tokio::test]
 async fn a_step_up_keeps_the_earlier_scopes_and_is_asked_for_once() {
-    let desk = Desk::logged_in(
-        "insufficient-scope-names-only-missing",
-        "scopes = { withheld = ['mcp:admin'], tools.whoami = [] }",
-    )
-    .await;
+    let desk = Desk::logged_in("", "scopes = { withheld = ['mcp:admin'], step-up = 'missing' }").await;
     desk.run("call lab write").await.ends_with(3, "mcp:write");
     desk.login().await.succeeds();
     desk.run("call lab write").await.succeeds();

@@ -1,30 +1,29 @@
 //! Every vendor works by default, or with the settings that the errors name. `docs/client.md` has the same table.
 
 use futures_util::{StreamExt, stream};
-use grantlab::history::Issuer;
 use grantlab::preset::BuiltIn;
 use grantlab::world::Change;
 
 use crate::desk::{Desk, Ran};
 
-/// Each setting must be named by the failure that comes without it.
+/// Each setting must be named by the failure that comes without it. `{named}` is the value that it gives.
 const SETTINGS: &[(&str, &[&str])] = &[
     ("asana", &[CLIENT]),
-    ("atlassian-v2", &["issuer: '{issuer}'"]),
+    ("atlassian-v2", &["issuer: {named}"]),
     ("auth0", &["authorize_params: {audience: '{url}'}"]),
     ("aws-api-gateway", &["redirect_host: localhost"]),
     ("cognito", &["assume_pkce: true", "scope: 'mcp:read'"]),
     ("dropbox", &["send_resource: login"]),
     ("entra", &["assume_pkce: true", "send_resource: never", "refresh_scope: true"]),
     ("github", &[CLIENT]),
-    ("google", &["issuer: '{issuer}'", "authorize_params: {access_type: offline}"]),
-    ("pagerduty", &["issuer: '{issuer}'"]),
+    ("google", &["issuer: {named}", "authorize_params: {access_type: offline}"]),
+    ("pagerduty", &["issuer: {named}"]),
     ("salesforce", &["redirect_host: localhost"]),
     ("slack", &["token_type: user"]),
     ("basic-needs-body-id", &["basic_with_client_id: true"]),
     ("dcr-needs-initial-token", &["registration_token: lab-initial-token"]),
-    ("issuer-is-cdn-alias", &["issuer: '{issuer}'"]),
-    ("prm-resource-other-host", &["resource: '{resource}'"]),
+    ("issuer-is-cdn-alias", &["issuer: {named}"]),
+    ("prm-resource-other-host", &["resource: {named}"]),
     ("prm-scopes-unknown-to-as", &["scope: 'mcp:read'"]),
     ("refresh-without-scope-changes-scope", &["refresh_scope: true"]),
 ];
@@ -39,34 +38,30 @@ async fn each_vendor_works_by_default_or_with_the_settings_that_its_errors_name(
     let plain = vendors.filter(|name| !BEYOND_SETTINGS.contains(name) && SETTINGS.iter().all(|(it, _)| it != name));
     let all = plain.map(|name| (name, &[][..])).chain(SETTINGS.iter().copied());
     let check = async |(name, settings): (&str, &[&str])| {
-        for known in 0..=settings.len() {
-            let (ran, transcript) = work_with(name, &settings[..known]).await;
-            match settings.get(known).and_then(|next| next.split_once(':')) {
-                Some((key, _)) => assert!(
-                    ran.status != 0 && transcript.contains(&format!("`oauth.{key}")),
-                    "{name} without {key}: {transcript}"
-                ),
-                None => assert_eq!(ran.status, 0, "{name}: {transcript}"),
-            }
+        let desk = Desk::new(name, "").await;
+        let mut applied = Vec::new();
+        for setting in settings {
+            // This vendor's error page never calls back, so only the timeout ends the login.
+            let (ran, said) =
+                work(&desk, name, if name == "salesforce" { "timeout: 0.1".to_owned() } else { applied.join(", ") })
+                    .await;
+            let key = format!("`oauth.{}", setting.split_once(':').unwrap().0);
+            let Some((_, after)) = said.split_once(&key).filter(|_| ran.status != 0) else {
+                panic!("{name} without {setting}: {said}")
+            };
+            let named = after.trim_start_matches(": ").split('`').next().unwrap();
+            let url = desk.lab.handle.stage().world.mcp_url();
+            applied.push(setting.replace("{named}", &format!("'{named}'")).replace("{url}", &url));
         }
+        let (ran, said) = work(&desk, name, applied.join(", ")).await;
+        assert_eq!(ran.status, 0, "{name}: {said}");
     };
     stream::iter(all).for_each_concurrent(4, check).await;
 }
 
 /// Logs in and calls across two expiries. Returns the first failure, and all that went to stderr.
-async fn work_with(preset: &str, settings: &[&str]) -> (Ran, String) {
-    let desk = Desk::new(preset, "").await;
-    let settings = {
-        let world = &desk.lab.handle.stage().world;
-        let issuer = world.issuer_url(Issuer::A);
-        settings
-            .join(", ")
-            .replace("{issuer}", issuer)
-            .replace("{url}", &world.mcp_url())
-            .replace("{resource}", &world.resource())
-    };
-    // This vendor's error page never calls back, so only the timeout ends the login.
-    desk.configure(if preset == "salesforce" && settings.is_empty() { "timeout: 0.1" } else { &settings });
+async fn work(desk: &Desk, preset: &str, settings: String) -> (Ran, String) {
+    desk.configure(&settings);
     let mut ran = desk.login().await;
     let mut transcript = ran.err.clone();
     for _ in 0..2 {
