@@ -11,12 +11,16 @@ use crate::{Case, FORMAT, Report, Standing, Verdict, badge, html, junit, markdow
 
 /// The largest report that is read.
 pub const MAX_BYTES: u64 = 128 << 20;
+/// Indenting doubles the size of a timeline, and nobody reads more than this by eye.
+const MOST_INDENTED: usize = 1 << 20;
 
 impl Report {
     /// Writes `report.json`, `report.html`, `report.md`, `junit.xml` and `badge.svg` into `dir`, which is created
     /// if need be.
     pub fn write_to(&self, dir: &Path) -> io::Result<()> {
-        save(dir, "report.json", &(serde_json::to_string_pretty(self)? + "\n"))?;
+        let compact = serde_json::to_string(self)?;
+        let json = if compact.len() > MOST_INDENTED { compact } else { serde_json::to_string_pretty(self)? };
+        save(dir, "report.json", &(json + "\n"))?;
         save(dir, "report.html", &html::render(self))?;
         save(dir, "report.md", &markdown::render(self))?;
         save(dir, "junit.xml", &junit::render(self))?;

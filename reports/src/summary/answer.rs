@@ -99,7 +99,9 @@ impl Guarantee {
         let mut rules = report.judged_rules();
         rules.retain(|id, _| id.split('.').next() == Some(self.area));
         let tally: Tally = rules.values().map(|rule| rule.verdict).collect();
-        let broken = rules.values().filter(|rule| rule.verdict == Verdict::Fail).map(|rule| rule.id);
+        let mut broken: Vec<_> =
+            rules.values().filter(|rule| rule.verdict == Verdict::Fail).map(|rule| rule.id).collect();
+        broken.sort_by_key(|id| self.decisive.iter().position(|decisive| decisive == id).unwrap_or(usize::MAX));
         let broken = some_of(broken, tally.failed as usize);
         let decisive: Tally =
             self.decisive.iter().map(|id| rules.get(id).map_or(Verdict::Inconclusive, |rule| rule.verdict)).collect();

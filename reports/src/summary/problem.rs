@@ -51,11 +51,12 @@ impl Problem<'_> {
         self.example.reason.as_deref().filter(|_| self.finding.is_some() && self.example.standing == Standing::Accepted)
     }
 
-    /// The clearest example was written for the rule, broke it before any other, and has the shortest story.
+    /// The clearest example was written for the rule, and broke it before any other. The plainest
+    /// situations have the shortest names.
     fn obscurity(&self) -> impl Ord + use<> {
         let case = self.example;
         let by_chance = self.finding.is_some_and(|finding| !case.proves.contains(&finding.rule));
-        (by_chance, self.place, case.counterexample.is_some(), case.timeline.len())
+        (by_chance, case.counterexample.is_some(), self.place, case.id.len())
     }
 }
 

@@ -14,7 +14,9 @@ pub(super) fn essentials(timeline: &[Entry], findings: &[&Finding]) -> HashSet<u
     // The story ends when the offender has answered. With no witness, it is whatever happened last.
     let climax = timeline.iter().rposition(is_witness);
     let end = climax.map_or(timeline.len(), |climax| climax + aftermath(&timeline[climax..]));
-    let secrets: HashSet<_> = timeline.iter().filter(|entry| is_witness(entry)).flat_map(grants).collect();
+    let codes: HashSet<_> = timeline.iter().filter(|it| is_witness(it)).flat_map(|it| symbols(it, "CODE")).collect();
+    let moves_grant =
+        |entry| symbols(entry, "RT").next().is_some() || symbols(entry, "CODE").any(|it| codes.contains(it));
     let blames_a_message = timeline.iter().any(|entry| is_witness(entry) && entry.to.is_some());
     let lead_in = end.saturating_sub(if blames_a_message { 0 } else { LEAD_IN });
 
@@ -22,12 +24,14 @@ pub(super) fn essentials(timeline: &[Entry], findings: &[&Finding]) -> HashSet<u
         timeline.iter().rev().filter(|it| is_witness(it)).take(MOST).map(exchange).collect();
     for (place, entry) in timeline[..end].iter().enumerate().rev() {
         let is_routine = matches!(entry.kind, EntryKind::Request | EntryKind::Reply);
-        let matters = !is_routine || place >= lead_in || grants(entry).any(|secret| secrets.contains(secret));
+        let matters = !is_routine || place >= lead_in || moves_grant(entry);
         if matters && exchanges.len() < MOST {
             exchanges.insert(exchange(entry));
         }
     }
-    timeline.iter().filter(|entry| exchanges.contains(&exchange(entry))).map(|entry| entry.seq).collect()
+    let picked = timeline.iter().filter(|entry| exchanges.contains(&exchange(entry)));
+    let is_prologue = |entry: &&Entry| climax.is_some() && entry.kind == EntryKind::Note && !is_witness(entry);
+    picked.skip_while(is_prologue).map(|entry| entry.seq).collect()
 }
 
 /// How many entries, from the last witness on, it takes to show what came of it.
@@ -37,10 +41,10 @@ fn aftermath(rest: &[Entry]) -> usize {
     answer.unwrap_or_default() + 1
 }
 
-/// The refresh tokens and codes that an entry names. Following them shows where the client got what it misused.
-fn grants(entry: &Entry) -> impl Iterator<Item = &str> {
+/// The secrets of one kind that an entry names. Following them shows where the client got what it misused.
+fn symbols<'a>(entry: &'a Entry, prefix: &'static str) -> impl Iterator<Item = &'a str> {
     let words = entry.text.split(|character: char| !character.is_ascii_alphanumeric() && character != '@');
-    words.filter(|word| word.contains('@') && (word.starts_with("RT") || word.starts_with("CODE")))
+    words.filter(move |word| word.starts_with(prefix) && word.contains('@'))
 }
 
 const MOST: usize = 20;

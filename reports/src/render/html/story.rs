@@ -1,6 +1,7 @@
 //! One case told in full: what happened, the diagram, the fix, the client's log and the command to see it again.
 
 use std::cell::Cell;
+use std::collections::BTreeMap;
 
 use askama::Template;
 
@@ -31,5 +32,14 @@ impl<'a> Story<'a> {
             Diagram::new(&case.timeline, &findings, |_| true)
         });
         Self { case, problems, brief, whole }
+    }
+
+    /// The lines of each lane. One that was restarted has several logs.
+    fn logs(&self) -> BTreeMap<&str, Vec<String>> {
+        let mut logs = BTreeMap::<_, Vec<_>>::new();
+        for log in &self.case.logs {
+            log.lines().for_each(|line| logs.entry(log.process.as_str()).or_default().push(line));
+        }
+        logs
     }
 }
