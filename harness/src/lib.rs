@@ -2,7 +2,7 @@
 //!
 //! Data flows one way: a [`plan`] is carried out by the [`driver`], which starts a [`target`]'s processes against a
 //! [`world`] that [`net`] has put on loopback. The [`history`] of that is judged by the [`rules`]. The [`runner`] does
-//! this for many plans at once, and fills in a report.
+//! this for many plans at once, and fills in a report. [`serve`] runs one world for a client of your own.
 
 pub mod document;
 pub mod driver;
@@ -13,5 +13,6 @@ mod platform;
 pub mod preset;
 pub mod rules;
 pub mod runner;
+pub mod serve;
 pub mod target;
 pub mod world;

@@ -56,6 +56,15 @@ impl BuiltIn {
     pub fn preset(self) -> Result<Preset, DocumentError> {
         Document::new(self.name, self.text).parse()
     }
+
+    /// The quirks that it is made of. A quirk is made of itself.
+    pub fn quirks(self) -> Vec<Self> {
+        if self.area.is_some() {
+            return vec![self];
+        }
+        let included = self.preset().unwrap_or_default().include;
+        included.iter().filter_map(|name| Self::find(name)).flat_map(Self::quirks).collect()
+    }
 }
 
 /// Lays presets over each other in order, and then `overlay`. Patches add up; any other value replaces the one below.

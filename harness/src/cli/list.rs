@@ -5,6 +5,7 @@ use std::process::ExitCode;
 use clap::{Args, ValueEnum};
 use grantlab::document::Document;
 use grantlab::plan::suite;
+use grantlab::preset::BuiltIn;
 use grantlab::rules::catalog;
 use grantlab::target::TargetFile;
 
@@ -19,6 +20,8 @@ enum Kind {
     Cases,
     Rules,
     Targets,
+    Vendors,
+    Quirks,
 }
 
 impl List {
@@ -53,6 +56,10 @@ impl Kind {
                     format!("{:8}  {}", format!("{:?}", rule.level).to_uppercase(), rule.requirement)
                 };
                 catalog::all().map(|rule| (rule.id.clone(), about(rule))).collect()
+            }
+            Self::Vendors | Self::Quirks => {
+                let listed = BuiltIn::all().filter(|preset| preset.area.is_some() == matches!(self, Self::Quirks));
+                listed.map(|it| anyhow::Ok((it.name.to_owned(), it.preset()?.description))).collect::<Result<_, _>>()?
             }
             Self::Targets => {
                 let row = |(name, text): (&str, &str)| {

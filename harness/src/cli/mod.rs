@@ -3,8 +3,10 @@
 mod completions;
 mod explain;
 mod list;
+mod live_log;
 mod report;
 mod run;
+mod serve;
 mod session;
 
 use std::process::ExitCode;
@@ -29,9 +31,11 @@ enum Command {
     Replay(run::Replay),
     /// Render saved reports again, merge shards, or compare runs.
     Report(report::Render),
-    /// List the cases, rules or targets.
+    /// Run a fake server, with any vendor's quirks, for a client of your own.
+    Serve(serve::Serve),
+    /// List the cases, rules, targets, vendors or quirks.
     List(list::List),
-    /// Say what a rule or a case is about.
+    /// Say what a rule, a case, a vendor or a quirk is about.
     Explain(explain::Explain),
     /// Print the completion script for a shell.
     Completions(completions::Completions),
@@ -48,6 +52,7 @@ pub fn main() -> ExitCode {
         Command::Replay(command) => command.run(),
         Command::Report(command) => command.run(),
         Command::Completions(command) => command.run(),
+        Command::Serve(command) => command.run(),
         Command::List(command) => command.run(),
         Command::Explain(command) => command.run(),
     };

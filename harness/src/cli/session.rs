@@ -153,7 +153,7 @@ impl Session {
 
         report.seed = seed;
         report.shard = self.shard;
-        report.command = command_line(std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()));
+        report.command = own_command_line();
         report.notes.extend(notes);
         let failed = report.cases.iter_mut().filter(|case| !case.timeline.is_empty() && case.verdict != Verdict::Pass);
         failed.for_each(|case| case.replay = Some(self.with_target(rerun(&case.id))));
@@ -190,14 +190,24 @@ pub fn until_interrupted<T>(job: impl Future<Output = T>) -> std::io::Result<Opt
     rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o022));
 
     tokio::runtime::Runtime::new()?.block_on(async {
-        let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-        let mut hangup = signal(SignalKind::hangup())?;
+        let interrupted = interruption()?;
         Ok(tokio::select! {
             done = job => Some(done),
-            _ = interrupt.recv() => None,
-            _ = terminate.recv() => None,
-            _ = hangup.recv() => None,
+            () = interrupted => None,
         })
+    })
+}
+
+/// Catches the signals that ask a process to stop. The future ends at the first.
+pub fn interruption() -> std::io::Result<impl Future<Output = ()>> {
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let mut hangup = signal(SignalKind::hangup())?;
+    Ok(async move {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+            _ = hangup.recv() => {}
+        }
     })
 }
 
@@ -220,6 +230,11 @@ fn replace(path: &Path, text: &str) -> anyhow::Result<()> {
     fs::write(&file, text)?;
     file.persist(path)?;
     Ok(())
+}
+
+/// How this process was started.
+pub fn own_command_line() -> String {
+    command_line(std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()))
 }
 
 pub fn command_line(words: impl Iterator<Item = String>) -> String {

@@ -8,6 +8,7 @@ mod steps;
 mod wait;
 
 use std::collections::HashSet;
+use std::net::Ipv4Addr;
 
 use tokio::task::JoinSet;
 
@@ -36,8 +37,12 @@ pub struct Recording {
 /// Runs one plan in a world and a store of its own. No process or file outlives it, even if it is cancelled.
 pub async fn drive(plan: &Plan, target: &Target, ticket: Ticket) -> Result<Recording, TargetError> {
     let config = plan.config(&toml::Table::new())?;
-    let lab = Lab::start(config.clone(), rand::random()).await?;
+    let mut lab = Lab::start(config.clone(), rand::random()).await?;
     let mcp_url = lab.handle.stage().world.mcp_url();
+    let mut launcher = Launcher::new(target, &mcp_url, &plan.needs)?;
+    if plan.uses_names() {
+        launcher.route_through(&lab.start_proxy(Ipv4Addr::LOCALHOST.into()).await?)?;
+    }
     let mut driver = Driver {
         plan,
         target,
@@ -46,7 +51,7 @@ pub async fn drive(plan: &Plan, target: &Target, ticket: Ticket) -> Result<Recor
         ticket,
         members: Vec::new(),
         flights: Vec::new(),
-        launcher: Launcher::new(target, &mcp_url, &plan.needs)?,
+        launcher,
         browsers: JoinSet::new(),
         visited: HashSet::new(),
         logs: Vec::new(),
@@ -63,7 +68,8 @@ pub async fn drive(plan: &Plan, target: &Target, ticket: Ticket) -> Result<Recor
     }
     driver.close().await?;
     let history = driver.finish().await;
-    Ok(Recording { history, config, origins: lab.handle.origins().clone(), mcp_url })
+    let origins = lab.handle.stage().world.origins();
+    Ok(Recording { history, config, origins, mcp_url })
 }
 
 struct Driver<'a> {

@@ -27,6 +27,13 @@ pub enum Happening {
     Migrated(Migration),
     /// The world's behaviours changed.
     Configured,
+    /// A client gave up on a TLS handshake.
+    HandshakeFailed {
+        /// The host that it wanted.
+        host: String,
+        /// What the server saw.
+        cause: String,
+    },
     /// The harness interfered with the store.
     Tampered(Tamper),
     /// The process was killed.

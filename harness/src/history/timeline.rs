@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use grantlab_reports::{Entry, EntryKind};
+use grantlab_reports::{Entry, EntryKind, Finding};
 
 use super::{
     Ending, Endpoint, Event, Exchange, Expiry, Happening, History, Moment, Party, Reply, Request, SecretKind, Sender,
@@ -24,6 +24,20 @@ impl History {
         }
         entries.sort_by_key(|entry| entry.seq);
         entries
+    }
+
+    /// The part of a long timeline around the first finding's offence, and every finding's witnesses.
+    pub fn excerpt(&self, findings: &[Finding]) -> Vec<Entry> {
+        const ENTRIES: usize = 400;
+
+        let witnesses: Vec<u64> = findings.iter().flat_map(|finding| finding.witnesses.clone()).collect();
+        let timeline = self.timeline();
+        let offence = findings.first().and_then(|finding| finding.witnesses.last()).copied().unwrap_or(u64::MAX);
+        let end = (timeline.partition_point(|entry| entry.seq < offence) + ENTRIES / 4).max(ENTRIES);
+        let kept = timeline.into_iter().enumerate().filter(|(index, entry)| {
+            (end - ENTRIES..end).contains(index) || witnesses.contains(&entry.request.unwrap_or(entry.seq))
+        });
+        kept.map(|(_, entry)| entry).collect()
     }
 }
 
@@ -71,6 +85,7 @@ impl Event {
             Happening::Revoked(Revocation::Client) => step("the issuer forgets the client"),
             Happening::Migrated(migration) => step(migration_text(*migration)),
             Happening::Configured => step("the server's behaviour changes"),
+            Happening::HandshakeFailed { host, cause } => step(&format!("a TLS handshake with {host} fails: {cause}")),
             Happening::Tampered(tamper) => step(tamper_text(*tamper)),
             Happening::Killed(process) => on(EntryKind::Kill, process, "killed"),
             Happening::Stopped(process) => on(EntryKind::Note, process, "is shut down"),

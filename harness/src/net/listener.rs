@@ -4,7 +4,9 @@ use std::convert::Infallible;
 use std::io;
 use std::time::Duration;
 
+use axum::Json;
 use axum::body::Body;
+use axum::response::IntoResponse;
 use futures_util::{StreamExt, stream};
 use http::{Request, Response, StatusCode};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
@@ -15,9 +17,10 @@ use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
+use tokio_rustls::server::TlsStream;
 
-use super::{Delivery, Handle};
-use crate::history::Sender;
+use super::{Delivery, Handle, proxy, tls};
+use crate::history::{Happening, Sender};
 use crate::world::Site;
 
 /// The largest request body.
@@ -25,11 +28,19 @@ const MAX_BODY: usize = 1 << 20;
 /// The largest request line and headers together.
 const MAX_HEAD: usize = 64 << 10;
 
-pub(super) async fn accept(handle: Handle, site: Site, listener: TcpListener) {
+/// What a listener is.
+#[derive(Clone, Copy)]
+pub(super) enum Role {
+    Plain(Site),
+    Secure(Site),
+    Proxy,
+}
+
+pub(super) async fn accept(handle: Handle, role: Role, listener: TcpListener) {
     let mut connections = JoinSet::new();
     loop {
         match listener.accept().await {
-            Ok((stream, _)) => drop(connections.spawn(connection(handle.clone(), site, stream))),
+            Ok((stream, _)) => drop(connections.spawn(connection(handle.clone(), role, stream))),
             // Out of descriptors: the connection stays queued until another closes.
             Err(_) => tokio::time::sleep(Duration::from_millis(10)).await,
         }
@@ -37,14 +48,23 @@ pub(super) async fn accept(handle: Handle, site: Site, listener: TcpListener) {
     }
 }
 
-async fn connection(handle: Handle, site: Site, mut stream: TcpStream) -> io::Result<()> {
+async fn connection(handle: Handle, role: Role, mut stream: TcpStream) -> io::Result<()> {
     let (client, server) = (stream.peer_addr()?, stream.local_addr()?);
     let Some(by) = handle.stage().identify(client, server) else { return Ok(()) };
     stream.set_nodelay(true)?;
     // A reset leaves no TIME_WAIT behind; thousands of those would use up the ports that clients listen on.
     let linger = |stream: &TcpStream, time| rustix::net::sockopt::set_socket_linger(stream, time);
     linger(&stream, Some(Duration::ZERO))?;
-    serve(&handle, site, by, &mut stream).await;
+    // Boxed, so that a plain connection does not carry the room that TLS needs.
+    match role {
+        Role::Plain(site) => converse(&mut stream, |request| answer(&handle, site, by, request)).await,
+        Role::Secure(site) => {
+            if let Ok(secured) = Box::pin(secure(&handle, &mut stream, &server.ip().to_string())).await {
+                Box::pin(converse(secured, |request| answer(&handle, site, by, request))).await;
+            }
+        }
+        Role::Proxy => drop(Box::pin(proxy::serve(&handle, by, &mut stream)).await),
+    }
     if !matches!(rustix::io::read(&stream, &mut [0u8; 1][..]), Ok(0)) {
         // The client is still there, and may not have read all of its last reply.
         linger(&stream, None)?;
@@ -52,18 +72,45 @@ async fn connection(handle: Handle, site: Site, mut stream: TcpStream) -> io::Re
     Ok(())
 }
 
-/// Answers the requests of one connection until either side ends it.
-pub(crate) async fn serve(handle: &Handle, site: Site, by: Sender, stream: impl AsyncRead + AsyncWrite + Unpin) {
-    let service = service_fn(|request| Box::pin(answer(handle, site, by, request)));
+/// Shakes hands as `host`, and records it if the client will not.
+pub(super) async fn secure<'a>(
+    handle: &Handle,
+    stream: &'a mut TcpStream,
+    host: &str,
+) -> io::Result<TlsStream<&'a mut TcpStream>> {
+    tls::accept(stream, host).await.inspect_err(|error| {
+        let mut stage = handle.stage();
+        let host = stage.world.redact(host).text;
+        stage.note(Happening::HandshakeFailed { host, cause: error.to_string() });
+        handle.0.stirred.notify_one();
+    })
+}
+
+/// Answers the requests of one connection until either side ends it, or it becomes a tunnel.
+pub(super) async fn converse<F: Future<Output = io::Result<Response<Body>>>>(
+    stream: impl AsyncRead + AsyncWrite + Unpin,
+    respond: impl Fn(Request<Incoming>) -> F,
+) {
+    let service = service_fn(|request| Box::pin(respond(request)));
     let connection = http1::Builder::new().max_buf_size(MAX_HEAD).serve_connection(TokioIo::new(stream), service);
     let _ = connection.without_shutdown().await;
 }
 
-async fn answer(handle: &Handle, site: Site, by: Sender, request: Request<Incoming>) -> io::Result<Response<Body>> {
+pub(super) async fn answer(
+    handle: &Handle,
+    site: Site,
+    by: Sender,
+    request: Request<Incoming>,
+) -> io::Result<Response<Body>> {
     let (head, body) = request.into_parts();
     let body = match Limited::new(body, MAX_BODY).collect().await {
         Ok(body) => body.to_bytes(),
-        Err(error) if error.is::<LengthLimitError>() => return too_large(),
+        Err(error) if error.is::<LengthLimitError>() => {
+            return Ok(refusal(
+                StatusCode::PAYLOAD_TOO_LARGE,
+                &format!("the request body is larger than {MAX_BODY} bytes"),
+            ));
+        }
         Err(error) => return Err(io::Error::other(error)),
     };
     let Delivery { response, keep_open } =
@@ -74,9 +121,7 @@ async fn answer(handle: &Handle, site: Site, by: Sender, request: Request<Incomi
     }))
 }
 
-fn too_large() -> io::Result<Response<Body>> {
-    let description = format!("the request body is larger than {MAX_BODY} bytes");
-    let body = serde_json::json!({"error": "invalid_request", "error_description": description}).to_string();
-    let head = Response::builder().status(StatusCode::PAYLOAD_TOO_LARGE).header("content-type", "application/json");
-    head.body(Body::from(body)).map_err(io::Error::other)
+/// An OAuth error for a request that never reaches the world.
+pub(super) fn refusal(status: StatusCode, description: &str) -> Response<Body> {
+    (status, Json(serde_json::json!({"error": "invalid_request", "error_description": description}))).into_response()
 }

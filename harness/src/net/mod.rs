@@ -2,10 +2,12 @@
 
 mod gate;
 mod listener;
+pub mod proxy;
 mod stage;
+pub mod tls;
 
 use std::io;
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use bytes::Bytes;
@@ -18,6 +20,7 @@ pub use stage::Stage;
 
 use crate::history::{Ending, Sender};
 use crate::world::{Config, Origins, Site, World};
+use listener::Role;
 
 /// A world with its listeners. Dropping it closes them and every connection.
 pub struct Lab {
@@ -46,10 +49,25 @@ impl Lab {
         Self { handle: Handle(Arc::new(Shared { stage, origins, stirred: Notify::new() })), listeners: JoinSet::new() }
     }
 
-    /// Serves one site on this listener.
+    /// Serves one site on this listener, over TLS if its origin is https.
     pub fn listen(&mut self, site: Site, listener: TcpListener) {
-        self.listeners.spawn(listener::accept(self.handle.clone(), site, listener));
+        let secure = self.handle.origins().of(site).starts_with("https:");
+        let role = if secure { Role::Secure(site) } else { Role::Plain(site) };
+        self.listeners.spawn(listener::accept(self.handle.clone(), role, listener));
     }
+
+    /// Starts the [`proxy`] on a free port, and returns its URL.
+    pub async fn start_proxy(&mut self, host: IpAddr) -> io::Result<String> {
+        let listener = TcpListener::bind((host, 0)).await?;
+        let url = format!("http://{}", reachable(listener.local_addr()?));
+        self.listeners.spawn(listener::accept(self.handle.clone(), Role::Proxy, listener));
+        Ok(url)
+    }
+}
+
+/// Where this machine reaches a listener that may be bound to every address.
+pub(crate) fn reachable(bound: SocketAddr) -> SocketAddr {
+    if bound.ip().is_unspecified() { (Ipv4Addr::LOCALHOST, bound.port()).into() } else { bound }
 }
 
 /// Shared access to a running world.
@@ -76,16 +94,17 @@ impl Handle {
         self.0.stage.lock().expect("no panic while the stage is locked")
     }
 
-    /// Where each site is.
+    /// Where each site listens.
     pub fn origins(&self) -> &Origins {
         &self.0.origins
     }
 
-    /// The site that an origin belongs to.
+    /// The site that listens at an origin, or goes by that name.
     pub fn site_at(&self, origin: &str) -> Option<Site> {
-        let Origins { mcp, a, b, stranger } = self.origins();
-        let sites = [(mcp, Site::Mcp), (a, Site::A), (b, Site::B), (stranger, Site::Stranger)];
-        sites.into_iter().find(|(known, _)| *known == origin).map(|(_, site)| site)
+        let named = self.stage().world.origins();
+        [&named, self.origins()]
+            .into_iter()
+            .find_map(|origins| Site::ALL.into_iter().find(|site| origins.of(*site) == origin))
     }
 
     /// Returns once a request has arrived or ended since the last call. For one waiter.

@@ -108,6 +108,21 @@ impl Plan {
         }
     }
 
+    /// What a client must manage before a case may give a site a name: these ones can resolve to no real host.
+    pub fn login_through_proxy() -> Self {
+        let mut plan = Self::plain_login();
+        plan.set_world("names", "mcp", "https://mcp.grantlab.test");
+        plan.set_world("names", "a", "https://auth.grantlab.test");
+        plan
+    }
+
+    /// Whether a site ever goes by a name, which only the proxy answers for.
+    pub fn uses_names(&self) -> bool {
+        let set = |step: &Step| matches!(&step.action, Action::Set(changes) if changes.contains_key("names"));
+        let preset = || !self.vendors.is_empty() && self.config(&Table::new()).is_ok_and(|it| !it.names.is_empty());
+        self.world.contains_key("names") || self.control.contains_key("names") || self.steps.iter().any(set) || preset()
+    }
+
     /// The processes that act, in the order of their first steps.
     pub fn names(&self) -> Vec<Name> {
         let mut seen = std::collections::HashSet::new();

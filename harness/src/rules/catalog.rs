@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
-use grantlab_reports::Level;
+use grantlab_reports::{Finding, Level};
 use serde::Deserialize;
 
+use super::Breach;
 use crate::document::{Document, did_you_mean};
 
 /// One requirement on a client.
@@ -41,6 +42,31 @@ impl Rule {
             (Some(since), _) if revision < since.as_str() => self.earlier,
             _ => Some(self.level),
         }
+    }
+
+    /// A breach of it, as a report has it.
+    pub fn finding(&self, revision: &str, breach: &Breach) -> Finding {
+        Finding {
+            rule: self.id.clone(),
+            level: self.level_in(revision).unwrap_or(self.level),
+            message: breach.message.clone(),
+            witnesses: breach.witnesses.iter().map(|moment| moment.seq).collect(),
+            accepted: false,
+        }
+    }
+
+    /// Its entry in a report, unless it is no part of the revision and was never exercised.
+    pub fn entry(&self, revision: &str, exercised: u64) -> Option<grantlab_reports::Rule> {
+        Some(grantlab_reports::Rule {
+            id: self.id.clone(),
+            // A case in another revision can exercise a rule that this one lacks.
+            level: self.level_in(revision).or((exercised > 0).then_some(self.level))?,
+            requirement: self.requirement.clone(),
+            source: self.source.clone(),
+            why: self.why.clone(),
+            fix: self.fix.clone(),
+            exercised,
+        })
     }
 }
 

@@ -6,6 +6,7 @@ mod fence;
 mod issuer;
 mod ledger;
 mod liveness;
+mod network;
 mod refresh;
 pub mod situations;
 mod store;
@@ -20,7 +21,7 @@ use crate::world::{Config, Origins};
 use ledger::Ledger;
 
 /// Every area's checks. A rule with no check is judged by its cases' `expect` alone.
-const AREAS: &[&[Check]] = &[fence::CHECKS, issuer::CHECKS, refresh::CHECKS, store::CHECKS];
+const AREAS: &[&[Check]] = &[fence::CHECKS, issuer::CHECKS, network::CHECKS, refresh::CHECKS, store::CHECKS];
 
 /// A history, and what a rule may know besides.
 pub struct Run<'a> {

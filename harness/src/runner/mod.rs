@@ -73,8 +73,11 @@ impl Runner {
         let mut cases: Vec<Case> = cases.into_iter().map(|case| Case { plan: self.adapt(case.plan), ..case }).collect();
         // The longest first, so that their waiting overlaps with the others' work.
         cases.sort_by(|one, other| other.plan.waits().total_cmp(&one.plan.waits()));
+        let named = cases.iter().any(|case| case.plan.uses_names());
+        let unproxied = if named { self.why_no_names().await? } else { None };
         cases.retain(|case| {
             let reason = self.why_not_applicable(&case.plan);
+            let reason = reason.or_else(|| unproxied.clone().filter(|_| case.plan.uses_names()));
             let applies = reason.is_none();
             report.cases.extend(reason.map(|reason| untried(case, Verdict::NotApplicable, reason)));
             applies
@@ -185,6 +188,12 @@ impl Runner {
         trial.assessment = Run::of(&trial.recording).assess(|_| true);
         let reason = trial.doubt.as_ref().map(|doubt| doubt.reason.clone());
         Ok(Some(reports::Case { reason, ..tally::case_of(Self::PLAIN_LOGIN, &plan, &trial) }))
+    }
+
+    /// A client that ignores the proxy would take a real name to the real host.
+    async fn why_no_names(&self) -> Result<Option<String>, TargetError> {
+        let trial = self.bench.attempt(&self.adapt(Plan::login_through_proxy()), &Pace::one_at_a_time(1)).await?;
+        Ok(trial.doubt.map(|doubt| format!("the target does not work through the proxy and its CA: {}", doubt.reason)))
     }
 
     fn adapt(&self, mut plan: Plan) -> Plan {

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use grantlab_reports::{Case, Finding, Log, Rule, Situation, Verdict};
+use grantlab_reports::{Case, Log, Rule, Situation, Verdict};
 
 use super::trial::Trial;
 use crate::plan::Plan;
@@ -69,20 +69,7 @@ impl Tally {
     }
 
     pub fn rules(&self, revision: &str) -> Vec<Rule> {
-        let entry = |rule: &catalog::Rule| {
-            let exercised = self.exercised(&rule.id);
-            Some(Rule {
-                id: rule.id.clone(),
-                // A case in another revision can exercise a rule that this one lacks.
-                level: rule.level_in(revision).or((exercised > 0).then_some(rule.level))?,
-                requirement: rule.requirement.clone(),
-                source: rule.source.clone(),
-                why: rule.why.clone(),
-                fix: rule.fix.clone(),
-                exercised,
-            })
-        };
-        catalog::all().filter_map(entry).collect()
+        catalog::all().filter_map(|rule| rule.entry(revision, self.exercised(&rule.id))).collect()
     }
 
     pub fn coverage(&self) -> Vec<Situation> {
@@ -106,23 +93,17 @@ fn rank(plan: &Plan) -> (usize, usize, String) {
 
 /// A trial as a report's case.
 pub fn case_of(id: &str, plan: &Plan, trial: &Trial) -> Case {
-    /// How much of a long timeline is kept around its first witness, and of each log.
-    const ENTRIES: usize = 400;
+    /// How many logs are kept, and how much of each.
     const LOGS: usize = 8;
     const LOG_LINES: usize = 30;
 
     let (history, verdict) = (&trial.recording.history, trial.verdict());
     let revision = Run::of(&trial.recording).revision();
-    let findings = trial.assessment.breaches.iter().filter_map(|breach| {
-        let rule = catalog::find(breach.rule).ok()?;
-        Some(Finding {
-            rule: rule.id.clone(),
-            level: rule.level_in(revision).unwrap_or(rule.level),
-            message: breach.message.clone(),
-            witnesses: breach.witnesses.iter().map(|moment| moment.seq).collect(),
-            accepted: false,
-        })
-    });
+    let findings = trial
+        .assessment
+        .breaches
+        .iter()
+        .filter_map(|breach| Some(catalog::find(breach.rule).ok()?.finding(revision, breach)));
     let mut case = Case {
         id: id.to_owned(),
         title: plan.title.clone(),
@@ -136,14 +117,7 @@ pub fn case_of(id: &str, plan: &Plan, trial: &Trial) -> Case {
         return case;
     }
 
-    let witnesses: Vec<u64> = case.findings.iter().flat_map(|finding| finding.witnesses.clone()).collect();
-    let timeline = history.timeline();
-    let offence = case.findings.first().and_then(|finding| finding.witnesses.last()).copied().unwrap_or(u64::MAX);
-    let end = (timeline.partition_point(|entry| entry.seq < offence) + ENTRIES / 4).max(ENTRIES);
-    let kept = timeline.into_iter().enumerate().filter(|(index, entry)| {
-        (end - ENTRIES..end).contains(index) || witnesses.contains(&entry.request.unwrap_or(entry.seq))
-    });
-    case.timeline = kept.map(|(_, entry)| entry).collect();
+    case.timeline = history.excerpt(&case.findings);
     let logs = history.outputs.iter().skip(history.outputs.len().saturating_sub(LOGS)).map(|output| {
         let lines: Vec<_> = output.log.text.lines().map(|line| format!("{line:.500}")).collect();
         Log { process: output.process.to_string(), text: lines[lines.len().saturating_sub(LOG_LINES)..].join("\n") }

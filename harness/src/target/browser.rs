@@ -9,10 +9,11 @@ use std::{env, fs, io};
 
 use bytes::Bytes;
 use http::HeaderMap;
-use url::{Host, Position, Url};
+use url::{Position, Url};
 
 use crate::history::Sender;
 use crate::net::Handle;
+use crate::world::is_loopback;
 
 const USER_AGENT: &str = "Mozilla/5.0 (grantlab browser)";
 const MAX_REDIRECTS: usize = 10;
@@ -87,12 +88,7 @@ pub async fn authorize(handle: &Handle, url: &str) -> Option<Url> {
 
 /// GETs a loopback URL, allowing for a listener that is not up yet. None for any other URL, and if nothing answers.
 pub async fn fetch(url: &Url) -> Option<HeaderMap> {
-    let loopback = match url.host()? {
-        Host::Domain(name) => name == "localhost",
-        Host::Ipv4(address) => address.is_loopback(),
-        Host::Ipv6(address) => address.is_loopback(),
-    };
-    if !loopback || url.scheme() != "http" {
+    if !is_loopback(url) || url.scheme() != "http" {
         return None;
     }
     for attempt in 0..40 {

@@ -1,6 +1,7 @@
 //! Starts a target's processes for one world: fills in its templates, and gives each a clean environment.
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
@@ -13,6 +14,7 @@ use super::proxy::Proxy;
 use super::session::{Dialect, Talk, json_line};
 use super::{NeedsLogin, Session, Setting, Store, Target, TargetError, browser, command};
 use crate::history::Task;
+use crate::net::{proxy, tls};
 
 /// Starts the processes that share one store.
 pub struct Launcher<'a> {
@@ -24,6 +26,8 @@ pub struct Launcher<'a> {
     settings: Vec<&'a Setting>,
     /// Whether processes start unable to add a byte to any file.
     pub disk_full: bool,
+    /// What leads them to the world's proxy and its CA, if the world has names.
+    routing: Vec<(&'static str, OsString)>,
     started: usize,
 }
 
@@ -38,7 +42,7 @@ impl<'a> Launcher<'a> {
             ("dir".to_owned(), text(target.dir.as_deref().unwrap_or(&store.home()))),
         ]);
         let settings = settings.iter().filter_map(|name| target.file.setting.get(name)).collect();
-        let mut launcher = Self { target, store, values, settings, disk_full: false, started: 0 };
+        let mut launcher = Self { target, store, values, settings, disk_full: false, routing: Vec::new(), started: 0 };
         launcher.point_at(url)?;
         Ok(launcher)
     }
@@ -60,6 +64,13 @@ impl<'a> Launcher<'a> {
             fs::create_dir_all(path.parent().unwrap_or(&path))?;
             fs::write(path, self.fill(contents))?;
         }
+        Ok(())
+    }
+
+    /// Sends every request that is not for loopback to this proxy, whose certificates are then trusted.
+    pub fn route_through(&mut self, proxy_url: &str) -> io::Result<()> {
+        let ca_file = tls::ca_file(self.store.root())?.into_temp_path().keep()?;
+        self.routing = proxy::environment(proxy_url, &ca_file);
         Ok(())
     }
 
@@ -93,7 +104,9 @@ impl<'a> Launcher<'a> {
 
     /// Whether this world's adapters start just like any other's.
     pub fn may_share_adapters(&self) -> bool {
-        !self.disk_full && self.settings.iter().all(|setting| setting.env.is_empty() && setting.add.is_empty())
+        !self.disk_full
+            && self.routing.is_empty()
+            && self.settings.iter().all(|setting| setting.env.is_empty() && setting.add.is_empty())
     }
 
     /// Starts an adapter and reads its `hello`.
@@ -184,6 +197,8 @@ impl<'a> Launcher<'a> {
         command.envs(browser::environment(&self.target.scratch.path().join("bin"), &self.launches()));
         let extra = self.target.file.env.iter().chain(self.settings.iter().flat_map(|setting| &setting.env));
         command.envs(extra.map(|(name, value)| (name, self.fill(value))));
+        // Last, so that no target file can lead a real name past the proxy.
+        command.envs(self.routing.iter().cloned());
         Child::spawn(command, pty).map_err(|error| TargetError::Client(format!("cannot start {}: {error}", argv[0])))
     }
 

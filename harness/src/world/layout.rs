@@ -39,6 +39,13 @@ pub struct Origins {
     pub stranger: String,
 }
 
+impl Origins {
+    /// One site's.
+    pub fn of(&self, site: Site) -> &str {
+        [&self.mcp, &self.a, &self.b, &self.stranger][site as usize]
+    }
+}
+
 /// A scheme, a host and perhaps a port.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
@@ -195,8 +202,7 @@ pub(super) const CONSENT_PATH: &str = "/consent";
 
 impl Layout {
     pub fn new(config: &Config, bound: Origins) -> Self {
-        let own = [&bound.mcp, &bound.a, &bound.b, &bound.stranger];
-        let origins = Site::ALL.map(|site| config.names.get(&site).map_or(own[site as usize], |name| &name.0).clone());
+        let origins = Site::ALL.map(|site| config.names.get(&site).map_or(bound.of(site), |name| &name.0).to_owned());
         let home = |issuer, site: Site, path: &str| {
             let tenant = path.trim_end_matches('/').to_owned();
             let id = format!("{}{path}", origins[site as usize]);

@@ -87,6 +87,12 @@ impl World {
         format!("{}{}", self.layout.origin(Site::Mcp), self.config.mcp.path)
     }
 
+    /// The origins that the sites go by: their `names`, or else where they listen.
+    pub fn origins(&self) -> Origins {
+        let [mcp, a, b, stranger] = Site::ALL.map(|site| self.layout.origin(site).to_owned());
+        Origins { mcp, a, b, stranger }
+    }
+
     /// An issuer's true identifier. B's is that of the place that it last migrated to.
     pub fn issuer_url(&self, issuer: Issuer) -> &str {
         &self.layout.home_of(issuer).id
@@ -96,7 +102,7 @@ impl World {
     pub fn receive(&mut self, site: Site, request: http::Request<Bytes>) -> (Received, history::Request) {
         let received = Received::parse(site, request, &self.layout, &self.config);
         received.teach(&mut self.secrets);
-        let request = received.record(self.layout.origin(site), &self.secrets);
+        let request = received.record(&self.secrets);
         (received, request)
     }
 

@@ -14,7 +14,7 @@ use crate::history::{self, Endpoint, Fields, Party, Place};
 
 /// A parsed request, with real values. It has no `Debug`, so that it cannot reach a log.
 pub struct Received {
-    pub(super) site: Site,
+    pub(super) origin: String,
     pub(super) route: Route,
     pub(super) method: Method,
     pub(super) path: String,
@@ -43,7 +43,10 @@ impl Received {
         if route.endpoint == Endpoint::Token && param("grant_type") == Some("refresh_token") {
             route.endpoint = Endpoint::Refresh;
         }
-        Self { site, route, method: parts.method, path, query, headers: parts.headers, form, json, body }
+        // A proxy gives the whole URL, since its stranger answers for any host.
+        let named = parts.uri.scheme().zip(parts.uri.authority()).map(|(scheme, host)| format!("{scheme}://{host}"));
+        let origin = named.unwrap_or_else(|| layout.origin(site).to_owned());
+        Self { origin, route, method: parts.method, path, query, headers: parts.headers, form, json, body }
     }
 
     /// A parameter from where this method puts them. An empty one counts as absent (RFC 6749 §3.1).
@@ -98,8 +101,9 @@ impl Received {
         }
     }
 
-    pub(super) fn record(&self, origin: &str, secrets: &Secrets) -> history::Request {
+    pub(super) fn record(&self, secrets: &Secrets) -> history::Request {
         let (mut in_url, mut in_headers, mut in_body) = (Vec::new(), Vec::new(), Vec::new());
+        let origin = secrets.redact(&self.origin, &mut in_url);
         let path = secrets.redact(&self.path, &mut in_url);
         let query = secrets.redact_fields(&self.query, &mut in_url);
         let headers = secrets.redact_headers(&self.headers, &mut in_headers);
@@ -115,7 +119,7 @@ impl Received {
             party: self.route.party,
             endpoint: self.route.endpoint,
             method: secrets.redact(self.method.as_str(), &mut Vec::new()),
-            origin: origin.to_owned(),
+            origin,
             path,
             query,
             headers,

@@ -9,3 +9,4 @@ mod probe;
 mod reference;
 mod rotation;
 mod secrets;
+mod serve;

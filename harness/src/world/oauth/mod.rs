@@ -25,7 +25,7 @@ pub(super) use device::DeviceRequest;
 pub use issue::{Expiry, RefreshTokens, TokenFormat};
 pub use metadata::{ServerMetadataConfig, ServerMetadataPlace};
 pub use redirect::RedirectPolicy;
-pub(super) use redirect::is_loopback;
+pub(crate) use redirect::is_loopback;
 pub use refresh::{RefreshScope, Rotation};
 pub use register::{RegistrationConfig, SecretPolicy};
 pub use token::TokenConfig;

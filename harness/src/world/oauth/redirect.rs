@@ -58,7 +58,7 @@ pub(super) fn check_registered(uris: &[String], needed: bool) -> Result<(), Refu
     uris.iter().try_for_each(|uri| parse(uri).map(drop).map_err(|why| refused("invalid_redirect_uri", why)))
 }
 
-pub(in crate::world) fn is_loopback(url: &Url) -> bool {
+pub(crate) fn is_loopback(url: &Url) -> bool {
     match url.host() {
         Some(Host::Domain(name)) => name == "localhost",
         Some(Host::Ipv4(address)) => address.is_loopback(),

@@ -91,7 +91,7 @@ fn lookup(world: &World, request: &Received, draft: &Draft, name: &str, argument
     match name {
         "resource" => Some(world.resource()),
         "resource-metadata" => world.resource_metadata_url(),
-        "origin" => Some(world.layout.origin(request.site).to_owned()),
+        "origin" => Some(request.origin.clone()),
         "path" => Some(request.path.clone()),
         "param" => param(request, argument),
         "request-header" => request.headers.get(argument).map(text),

@@ -163,5 +163,16 @@ fn input() -> mpsc::UnboundedReceiver<String> {
     receiver
 }
 
-const FEATURES: [&str; 10] =
-    ["parallel", "reusable", "logout", "cancel", "pre-registered", "cimd", "device", "step-up", "headers", "doctor"];
+const FEATURES: [&str; 11] = [
+    "parallel",
+    "reusable",
+    "logout",
+    "cancel",
+    "pre-registered",
+    "cimd",
+    "device",
+    "step-up",
+    "headers",
+    "doctor",
+    "figma-exception",
+];

@@ -137,6 +137,7 @@ impl Expected<'_> {
             Some(iss) if IssNormalised.on() && normal(iss) == normal(issuer) => Ok(()),
             Some(iss) => fail(format!("the authorization response has the iss {iss}, not {issuer}")),
             None if (!advertised && !IssAlwaysRequired.on()) || IssMayBeMissing.on() => Ok(()),
+            None if excepted && IssExceptionSilent.on() => Ok(()),
             None if excepted => {
                 eprintln!("warning: {issuer} advertises iss but did not send it");
                 Ok(())

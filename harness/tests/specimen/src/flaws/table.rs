@@ -98,6 +98,7 @@ flaws! {
     LegacyRecordLoggedOut "issuer.legacy-record" "Asks for a login when the grant names no issuer."
     LegacyRecordNeverPinned "issuer.legacy-record" "Lets a grant without an issuer go anywhere, and never gives it one."
     IssExceptionTooWide "issuer.exception-scoped" "Excuses a missing iss for lookalikes of the excepted issuer."
+    IssExceptionSilent "issuer.exception-scoped" "Gives no warning when it excuses a missing iss."
     IssExceptionExcusesWrong "issuer.exception-scoped" "Excuses even a wrong iss for the excepted issuer."
 
     RefreshWidensScope "refresh.request" "Asks for an extra scope in a refresh."
