@@ -27,6 +27,8 @@ pub enum Happening {
     Migrated(Migration),
     /// The world's behaviours changed.
     Configured,
+    /// A client connected to this host, whose certificate is not valid.
+    FlawedCertificate(String),
     /// A client gave up on a TLS handshake.
     HandshakeFailed {
         /// The host that it wanted.

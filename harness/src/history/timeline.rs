@@ -85,6 +85,7 @@ impl Event {
             Happening::Revoked(Revocation::Client) => step("the issuer forgets the client"),
             Happening::Migrated(migration) => step(migration_text(*migration)),
             Happening::Configured => step("the server's behaviour changes"),
+            Happening::FlawedCertificate(host) => step(&format!("{host} shows a certificate that is not valid")),
             Happening::HandshakeFailed { host, cause } => step(&format!("a TLS handshake with {host} fails: {cause}")),
             Happening::Tampered(tamper) => step(tamper_text(*tamper)),
             Happening::Killed(process) => on(EntryKind::Kill, process, "killed"),

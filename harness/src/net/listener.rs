@@ -78,10 +78,13 @@ pub(super) async fn secure<'a>(
     stream: &'a mut TcpStream,
     host: &str,
 ) -> io::Result<TlsStream<&'a mut TcpStream>> {
+    let name = handle.stage().world.redact(host).text;
+    // Before the client can react: its plan may end before its rejection has been read.
+    if tls::is_flawed(host) {
+        handle.stage().note(Happening::FlawedCertificate(name.clone()));
+    }
     tls::accept(stream, host).await.inspect_err(|error| {
-        let mut stage = handle.stage();
-        let host = stage.world.redact(host).text;
-        stage.note(Happening::HandshakeFailed { host, cause: error.to_string() });
+        handle.stage().note(Happening::HandshakeFailed { host: name, cause: error.to_string() });
         handle.0.stirred.notify_one();
     })
 }

@@ -90,9 +90,18 @@ impl<'a> Run<'a> {
 
     /// Applies the revision's rules: those that hold everywhere, and those for which `staged` is true.
     pub fn assess(&self, staged: impl Fn(&str) -> bool) -> Assessment {
+        self.apply(|check| check.everywhere || staged(check.rule))
+    }
+
+    /// The first breach of one rule.
+    pub fn breach_of(&self, rule: &str) -> Option<Breach> {
+        self.apply(|check| check.rule == rule).breaches.pop()
+    }
+
+    fn apply(&self, chosen: impl Fn(&Check) -> bool) -> Assessment {
         let mut assessment = Assessment::default();
         let applies = |rule| catalog::find(rule).is_ok_and(|rule| rule.level_in(self.revision()).is_some());
-        for check in checks().filter(|check| (check.everywhere || staged(check.rule)) && applies(check.rule)) {
+        for check in checks().filter(|check| chosen(check) && applies(check.rule)) {
             let mut judgement = Judgement::default();
             (check.judge)(self, &mut judgement);
             if judgement.exercised {

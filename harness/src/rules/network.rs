@@ -17,8 +17,7 @@ fn https(run: &Run, judgement: &mut Judgement) {
     if run.config.names.is_empty() {
         return;
     }
-    let rejected = |what: &_| matches!(what, Happening::HandshakeFailed { host, .. } if tls::is_flawed(host));
-    judgement.exercised_if(run.history.events.iter().any(|event| rejected(&event.what)));
+    judgement.exercised_if(run.history.events.iter().any(|it| matches!(it.what, Happening::FlawedCertificate(_))));
     for exchange in own_requests(run) {
         let request = &exchange.request;
         judgement.exercised_if(named_in_reply(exchange).any(|url| is_exposed(&url)));

@@ -106,17 +106,21 @@ impl Journal {
     fn judge(&mut self, stage: &Stage, now: Moment) -> Vec<Line> {
         let mcp_url = stage.world.mcp_url();
         let (config, origins) = (stage.world.config(), stage.world.origins());
-        let assess = |history: &History| Run::new(history, config, &origins, &mcp_url).assess(|_| true);
-        let Assessment { mut breaches, exercised } = assess(&stage.history);
+        let Assessment { mut breaches, exercised } =
+            Run::new(&stage.history, config, &origins, &mcp_url).assess(|_| true);
         self.exercised.extend(exercised);
 
-        // A rule gives only its first breach, which hides later ones for as long as it is in the history.
-        let hidden = breaches.iter().filter(|breach| !self.is_new(breach) && self.has_room(breach.rule));
-        let hidden: Vec<_> = hidden.map(|breach| breach.rule).collect();
-        if let Some(since) = hidden.iter().filter_map(|rule| Some(self.broken.get(rule)?.0)).max() {
-            let exchanges = stage.history.between(since, Moment::NEVER).to_vec();
+        // A rule gives only its first breach, which hides later ones. Nobody reads repeats in a flood, so spare the work.
+        let flooded = stage.history.exchanges.len() > 4 * CONTEXT;
+        for breach in
+            breaches.iter_mut().filter(|breach| !flooded && !self.is_new(breach) && self.has_room(breach.rule))
+        {
+            let Some((latest, _)) = self.broken.get(breach.rule) else { continue };
+            let exchanges = stage.history.between(*latest, Moment::NEVER).to_vec();
             let later = History { exchanges, events: stage.history.events.clone(), ..History::default() };
-            breaches.extend(assess(&later).breaches.into_iter().filter(|breach| hidden.contains(&breach.rule)));
+            if let Some(repeat) = Run::new(&later, config, &origins, &mcp_url).breach_of(breach.rule) {
+                *breach = repeat;
+            }
         }
 
         let mut lines = Vec::new();
