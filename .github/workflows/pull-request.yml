@@ -18,6 +18,7 @@ jobs:
     timeout-minutes: 45
     steps:
       - uses: actions/checkout@v6
+      - uses: docker://rhysd/actionlint:1.7.12
       - uses: actions/cache@v5
         with:
           path: |

@@ -103,4 +103,4 @@ fn rfc_address(citation: &str) -> Option<String> {
     Some(format!("https://www.rfc-editor.org/rfc/rfc{number}{}", section.unwrap_or_default()))
 }
 
-const MOST_ROWS: usize = 8000;
+const MOST_ROWS: usize = 5000;
