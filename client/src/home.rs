@@ -36,7 +36,12 @@ impl Home {
 
     /// The home in this directory. With no profile given, a file `active_profile` there may name one.
     pub fn at(root: impl Into<PathBuf>, profile: Option<&str>) -> Result<Self> {
-        let root = root.into();
+        let given: PathBuf = root.into();
+        let root = std::path::absolute(&given).unwrap_or(given);
+        // A home that is itself a profile has the other profiles beside it.
+        let outer =
+            root.parent().filter(|parent| profile.is_some() && parent.ends_with("profiles")).and_then(Path::parent);
+        let root = outer.map_or_else(|| root.clone(), Path::to_owned);
         let active = profile.map(str::to_owned).or_else(|| {
             let text = fs::read_to_string(root.join("active_profile")).ok()?;
             Some(without_bom(&text).trim().to_owned()).filter(|name| !name.is_empty())

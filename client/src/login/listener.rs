@@ -38,13 +38,7 @@ impl Server {
     /// If `oauth.redirect_uri` is not on loopback, it listens only if `oauth.redirect_port` is set too.
     pub async fn listen(&self) -> Result<Listener> {
         let oauth = &self.settings().oauth;
-        let host = match oauth.redirect_host.as_str() {
-            "::1" => "[::1]",
-            host => host,
-        };
-        let wanted =
-            oauth.redirect_uri.clone().unwrap_or_else(|| format!("http://{host}:{}/callback", oauth.redirect_port));
-        let mut url = Url::parse(&wanted).map_err(|_| error!(Config, "the redirect URI {wanted} is not a URL"))?;
+        let (wanted, mut url) = self.configured_redirect()?;
         let is_local = is_loopback(&url) && url.scheme() == "http";
         let port = if is_local { url.port_or_known_default().unwrap_or_default() } else { oauth.redirect_port };
         let busy =
@@ -65,7 +59,20 @@ impl Server {
 
     /// The redirect URI that [`Server::listen`] would choose, for a login whose callback will be pasted.
     pub async fn redirect_uri(&self) -> Result<String> {
-        Ok(self.listen().await?.redirect_uri)
+        match self.configured_redirect()? {
+            (_, url) if url.port() == Some(0) => Ok(self.listen().await?.redirect_uri),
+            (fixed, _) => Ok(fixed),
+        }
+    }
+
+    /// As it was written, since issuers compare it exactly, and parsed. Port 0 stands for any.
+    fn configured_redirect(&self) -> Result<(String, Url)> {
+        let oauth = &self.settings().oauth;
+        let host = if oauth.redirect_host == "::1" { "[::1]" } else { &oauth.redirect_host };
+        let text =
+            oauth.redirect_uri.clone().unwrap_or_else(|| format!("http://{host}:{}/callback", oauth.redirect_port));
+        let url = Url::parse(&text).map_err(|_| error!(Config, "the redirect URI {text} is not a URL"))?;
+        Ok((text, url))
     }
 
     /// Some issuers hold a client to the port that it registered.

@@ -1,5 +1,6 @@
 //! One configured server, and the authenticated requests to it.
 
+mod backoff;
 mod breaker;
 mod locate;
 mod refresh;

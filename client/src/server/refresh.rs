@@ -3,9 +3,11 @@
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use tokio::time::{Instant, sleep};
+
 use super::locate::Whereabouts;
 use super::{Attempt, Server, to_the_end};
-use crate::error::{Error, ErrorKind, LoginReason, Result, error};
+use crate::error::{Error, LoginReason, Result};
 use crate::oauth::{Client, Metadata, TokenReply};
 use crate::secret::fingerprint;
 use crate::store::{Access, Backoff, Binding, Fence, Grant, Login, Pin, Refusal, Reservation, now};
@@ -50,8 +52,8 @@ impl Server {
             if let Some(refusal) = grant.sibling.refusal.as_ref().filter(|refusal| self.is_final(refusal)) {
                 return Err(self.login_needed(LoginReason::RefreshDead, &refusal.reason));
             }
-            if let Some(pause) = grant.sibling.backoff.as_ref().and_then(pause) {
-                return Ok(pause);
+            if let Some((left, error)) = grant.sibling.backoff.as_ref().and_then(Backoff::remainder) {
+                return Ok(Renewal::Pause { left, error });
             }
         }
 
@@ -103,24 +105,30 @@ impl Server {
             ("scope", scope.as_deref()),
         ];
         let caller = self.caller(metadata, client);
-        let mut reply = caller.request_token("the refresh", &fields).await;
-        if let TokenReply::Unknown(error) = &reply {
-            // If the token was spent, its successor is lost anyway, and a grace window may still be open.
-            tracing::debug!("{error}; trying once more");
+        let mut step = "the refresh";
+        let reply = loop {
             if !fence.still_guards(&grant) {
                 return Ok(Renewal::Again);
             }
-            reply = caller.request_token("the refresh, repeated after a lost answer,", &fields).await;
+            match caller.request_token(step, &fields).await {
+                // If the token was spent, its successor is lost anyway, and a grace window may still be open.
+                TokenReply::Unknown(error) if step != RETRY => tracing::debug!("{error}; trying once more"),
+                reply => break reply,
+            }
+            step = RETRY;
+        };
+        if fence.is_superseded(&grant) {
+            return Ok(Renewal::Again);
         }
 
         let (error, retry_after) = match reply {
             TokenReply::Issued(issued) => {
-                return fence.save_refresh(&grant, &binding.authority, &issued, room).map(Renewal::Obtained);
+                let save = |room| fence.save_refresh(&grant, &binding.authority, &issued, room);
+                return persist(room, save).await.map(Renewal::Obtained);
             }
             TokenReply::Unusable { error, refresh_token: Some(token) } => {
-                return fence.save_refresh_token(&grant, token, room).and(Err(error));
+                return persist(room, |room| fence.save_refresh_token(&grant, &token, room)).await.and(Err(error));
             }
-            TokenReply::Refused { .. } if !fence.still_guards(&grant) => return Ok(Renewal::Again),
             TokenReply::Refused { code, error } => {
                 // On a full disk, the mark takes the place that was kept for the tokens.
                 drop(room);
@@ -131,7 +139,7 @@ impl Server {
         };
         drop(room);
         let mut sibling = grant.sibling;
-        sibling.backoff = Some(next_backoff(sibling.backoff.as_ref(), &error, retry_after));
+        sibling.backoff = Some(Backoff::after(sibling.backoff.as_ref(), &error, retry_after));
         warn_if_failed(fence.save_sibling(&sibling));
         Err(error)
     }
@@ -195,19 +203,19 @@ fn pin(fence: &Fence, grant: &mut Grant, binding: &Binding, metadata: &Metadata)
     Ok(())
 }
 
-fn pause(backoff: &Backoff) -> Option<Renewal> {
-    // A clock that was set back must not stretch the pause.
-    let left = Duration::try_from_secs_f64(backoff.until - now()).ok().filter(|_| now() >= backoff.since)?;
-    let error = error!(Unavailable, "{}; the next try is in {:.1} s", backoff.reason, left.as_secs_f64());
-    Some(Renewal::Pause { left, error })
-}
-
-fn next_backoff(last: Option<&Backoff>, error: &Error, retry_after: Option<u64>) -> Backoff {
-    let failures = last.map_or(0, |last| last.failures).saturating_add(1);
-    let own = (FIRST_PAUSE_SECONDS * 2f64.powf(f64::from(failures - 1))).min(LONGEST_PAUSE_SECONDS);
-    let asked = retry_after.filter(|_| error.kind() == ErrorKind::Unavailable).unwrap_or(0).min(LONGEST_RETRY_AFTER);
-    let since = now();
-    Backoff { failures, since, until: since + own.max(asked as f64), reason: error.to_string() }
+/// The old token is spent and the new one is only in memory, so a store that fails now gets time to recover. The
+/// lock stays held meanwhile, and keeps peers from presenting the spent token.
+async fn persist(room: Reservation, save: impl Fn(Option<Reservation>) -> Result<Access>) -> Result<Access> {
+    let deadline = Instant::now() + SAVE_PATIENCE;
+    let mut saved = save(Some(room));
+    if let Err(error) = &saved {
+        tracing::warn!("{error}; the login is lost unless that is put right in {} s", SAVE_PATIENCE.as_secs());
+    }
+    while saved.is_err() && Instant::now() < deadline {
+        sleep(SAVE_PAUSE).await;
+        saved = save(None);
+    }
+    saved
 }
 
 fn warn_if_failed(outcome: Result<()>) {
@@ -216,7 +224,7 @@ fn warn_if_failed(outcome: Result<()>) {
     }
 }
 
-const FIRST_PAUSE_SECONDS: f64 = 0.1;
-const LONGEST_PAUSE_SECONDS: f64 = 2.0;
-const LONGEST_RETRY_AFTER: u64 = 60;
+const RETRY: &str = "the refresh, repeated after a lost answer,";
+const SAVE_PATIENCE: Duration = Duration::from_secs(30);
+const SAVE_PAUSE: Duration = Duration::from_millis(100);
 const LOSSES_COUNT_FOR_SECONDS: f64 = 30.0 * 86_400.0;

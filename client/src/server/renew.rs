@@ -1,10 +1,10 @@
 //! Gets a caller a token that is worth sending: the stored one, a peer's, or failing those a new one.
 
-use std::sync::PoisonError;
 use std::sync::atomic::Ordering;
+use std::sync::{LazyLock, PoisonError};
 use std::time::Duration;
 
-use tokio::sync::RwLock;
+use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::Server;
@@ -18,12 +18,12 @@ use crate::{Flow, Secret};
 ///
 /// Await it before the runtime ends. A rotating refresh token that is dropped at that point is lost for good.
 pub async fn settle() {
-    drop(UNSAVED.write().await);
+    UNSAVED.closed().await;
 }
 
 /// Runs work that spends a token in a task of its own, which outlives a caller that gives up.
 pub(crate) async fn to_the_end<T: Send + 'static>(work: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
-    let unsaved = UNSAVED.read().await;
+    let unsaved = UNSAVED.subscribe();
     let task = tokio::spawn(async move { (work.await, unsaved).0 });
     task.await.map_err(|cause| error!(Store, "a token request was cut short: {cause}"))?
 }
@@ -191,8 +191,8 @@ impl Server {
     }
 }
 
-/// Held for reading by every task between spending a token and saving its successor.
-static UNSAVED: RwLock<()> = RwLock::const_new(());
+/// Every task between spending a token and saving its successor holds a receiver.
+static UNSAVED: LazyLock<watch::Sender<()>> = LazyLock::new(|| watch::Sender::new(()));
 
 /// A caller sits out a pause up to this long, and fails at once on a longer one.
 const LONGEST_WAIT: Duration = Duration::from_secs(2);

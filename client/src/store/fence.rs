@@ -58,6 +58,14 @@ impl Fence {
         self.lock.is_held() && self.version().is_some_and(|version| version == grant.version)
     }
 
+    /// Whether the token file has been deleted, which is how people reset a login by hand, or has been given another
+    /// refresh token by a writer that ignores the lock. A refresh must undo neither.
+    pub(crate) fn is_superseded(&self, grant: &Grant) -> bool {
+        let is_another = |tokens: TokenFile| tokens.refresh_token.is_some_and(|it| Some(&it) != grant.refresh_token());
+        let current = self.store.bytes(Part::Tokens);
+        current.is_ok_and(|bytes| bytes.is_none_or(|bytes| self.store.parse_tokens(&bytes).is_ok_and(is_another)))
+    }
+
     /// Claims the disk space for a refresh's result, so that no token is spent that cannot be replaced.
     pub(crate) fn reserve(&self, grant: &Grant) -> Result<Reservation> {
         // Real bytes, since a file that is only extended takes no space. Spaces, since JSON may end in any number.
@@ -73,7 +81,7 @@ impl Fence {
         grant: &Grant,
         by: &Authority,
         issued: &Issued,
-        room: Reservation,
+        room: Option<Reservation>,
     ) -> Result<Access> {
         let tokens = TokenFile {
             refresh_token: issued.refresh_token.as_ref().or(grant.refresh_token()).cloned(),
@@ -83,8 +91,13 @@ impl Fence {
     }
 
     /// Saves a refresh token that came in an otherwise useless reply.
-    pub(crate) fn save_refresh_token(&self, grant: &Grant, token: Secret, room: Reservation) -> Result<()> {
-        self.save_rotation(grant, TokenFile { refresh_token: Some(token), ..grant.tokens.clone() }, room).map(drop)
+    pub(crate) fn save_refresh_token(
+        &self,
+        grant: &Grant,
+        token: &Secret,
+        room: Option<Reservation>,
+    ) -> Result<Access> {
+        self.save_rotation(grant, TokenFile { refresh_token: Some(token.clone()), ..grant.tokens.clone() }, room)
     }
 
     /// Replaces the grant with a new one, all at once.
@@ -142,12 +155,8 @@ impl Fence {
         rest.into_iter().try_for_each(|part| file::remove(&self.store.path(part)).map(drop))
     }
 
-    fn save_rotation(&self, grant: &Grant, tokens: TokenFile, room: Reservation) -> Result<Access> {
-        // Deleting the token file is how people reset a login by hand, and a refresh must not undo that.
-        if matches!(self.store.bytes(Part::Tokens), Ok(None)) {
-            return Ok(Access::of(&tokens));
-        }
-        let access = self.commit(tokens, Some(room))?;
+    fn save_rotation(&self, grant: &Grant, tokens: TokenFile, room: Option<Reservation>) -> Result<Access> {
+        let access = self.commit(tokens, room)?;
         let mut sibling = grant.sibling.clone();
         (sibling.refusal, sibling.backoff, sibling.set_aside) = (None, None, None);
         if let Err(error) = self.save_sibling(&sibling) {

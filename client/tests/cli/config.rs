@@ -166,6 +166,8 @@ fn profiles_share_nothing_and_errors_name_the_profile() {
     assert_eq!(user.list()[0]["state"], "ready");
     user.write("active_profile", "work\r\n");
     assert_eq!(user.list()[0]["state"], "needs-login");
+    let inner = user.path("profiles/work");
+    assert!(user.run(&format!("list --home '{}' -p default", inner.display())).succeeds().contains("ready"));
     user.run("list -p ../up").fails_with("not a profile name");
 }
 

@@ -6,7 +6,7 @@ use std::process::Stdio;
 use std::time::SystemTime;
 
 use grantlab::history::{Endpoint, Party, Request};
-use grantlab::net::Lab;
+use grantlab::net::{Lab, Point, Subject};
 use grantlab::preset::resolve;
 use grantlab::world::Change;
 use serde_json::Value;
@@ -117,6 +117,21 @@ impl Desk {
 
     pub async fn call(&self) -> Ran {
         self.run("call lab whoami").await
+    }
+
+    /// Starts a call, and returns when the issuer has rotated for it and is holding back the answer.
+    pub async fn hold_a_refresh(&self) -> Running {
+        self.change(Change::ExpireAccessTokens);
+        self.lab.handle.stage().hold(Subject::Refresh, Point::AfterCommit);
+        let call = self.start("test lab");
+        self.await_request(Endpoint::Refresh).await;
+        call
+    }
+
+    pub async fn await_request(&self, endpoint: Endpoint) {
+        while self.count(endpoint) == 0 {
+            self.lab.handle.stirred().await;
+        }
     }
 
     /// A login through the listener.

@@ -3,8 +3,10 @@
 use std::fs;
 
 use grantlab::history::{Endpoint, Issuer, Party};
+use grantlab::net::Subject;
 use grantlab::world::{Change, Migration};
 use serde_json::json;
+use tokio::io::AsyncReadExt;
 
 use crate::desk::Desk;
 
@@ -113,4 +115,37 @@ async fn a_refusal_twice_over_marks_the_token_until_a_setting_changes() {
     assert_eq!(desk.count(Endpoint::Refresh), 2);
     desk.configure("send_resource: login");
     desk.call().await.succeeds();
+}
+
+#[tokio::test]
+async fn a_store_that_fails_during_the_refresh_is_waited_for() {
+    let desk = Desk::logged_in("", "").await;
+    let mut call = desk.hold_a_refresh().await;
+    fs::remove_file(desk.stored(".json.next")).unwrap();
+    fs::create_dir(desk.stored(".json.next")).unwrap();
+    desk.lab.handle.stage().release(Subject::Refresh);
+    let mut warning = [0; 15];
+    call.child.stderr.as_mut().unwrap().read_exact(&mut warning).await.unwrap();
+    assert_eq!(&warning, b"warning: cannot");
+    fs::remove_dir(desk.stored(".json.next")).unwrap();
+    call.finish().await.succeeds();
+    desk.change(Change::ExpireAccessTokens);
+    desk.call().await.succeeds();
+}
+
+#[tokio::test]
+async fn a_refresh_undoes_neither_a_reset_by_hand_nor_a_writer_that_ignores_the_lock() {
+    let desk = Desk::logged_in("", "").await;
+    let call = desk.hold_a_refresh().await;
+    fs::remove_file(desk.stored(".json")).unwrap();
+    desk.lab.handle.stage().release(Subject::Refresh);
+    call.finish().await.ends_with(3, "no token is stored");
+    assert!(!desk.stored(".json").exists());
+
+    let desk = Desk::logged_in("", "").await;
+    let call = desk.hold_a_refresh().await;
+    desk.write(".json", &json!({ "access_token": "theirs", "refresh_token": "theirs too" }));
+    desk.lab.handle.stage().release(Subject::Refresh);
+    call.finish().await;
+    assert_eq!(desk.read(".json")["refresh_token"], "theirs too");
 }

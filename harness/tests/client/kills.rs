@@ -67,9 +67,7 @@ async fn begin_login_with_a_new_client(desk: &Desk) -> Running {
 
 /// Kills it this long after its next request to an endpoint, and says whether it was still running.
 async fn kill(desk: &Desk, mut victim: Running, after: Endpoint, delay: Duration) -> bool {
-    while desk.count(after) == 0 {
-        desk.lab.handle.stirred().await;
-    }
+    desk.await_request(after).await;
     // The runtime's own timer has whole milliseconds only, and a save is shorter than that.
     tokio::task::spawn_blocking(move || std::thread::sleep(delay)).await.unwrap();
     victim.child.start_kill().unwrap();

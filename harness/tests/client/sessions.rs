@@ -2,7 +2,7 @@
 
 use futures_util::future::join_all;
 use grantlab::history::Endpoint;
-use grantlab::net::{Point, Subject};
+use grantlab::net::Subject;
 use grantlab::world::{Change, Revocation};
 use serde_json::{Value, json};
 
@@ -72,12 +72,7 @@ async fn a_refresh_outlives_sigterm() {
     use rustix::process::{Pid, Signal, kill_process};
 
     let desk = Desk::logged_in("", "").await;
-    desk.change(Change::ExpireAccessTokens);
-    desk.lab.handle.stage().hold(Subject::Refresh, Point::AfterCommit);
-    let call = desk.start("test lab");
-    while desk.count(Endpoint::Refresh) == 0 {
-        desk.lab.handle.stirred().await;
-    }
+    let call = desk.hold_a_refresh().await;
     kill_process(Pid::from_raw(call.child.id().unwrap() as i32).unwrap(), Signal::TERM).unwrap();
     desk.lab.handle.stage().release(Subject::Refresh);
     call.finish().await;
