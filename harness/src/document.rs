@@ -42,6 +42,11 @@ impl Document {
         Ok(Self { name, text })
     }
 
+    /// The folder that paths in it start from.
+    pub fn folder(&self) -> &Path {
+        Path::new(&self.name).parent().unwrap_or(Path::new(""))
+    }
+
     /// Parses the whole document.
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T, DocumentError> {
         toml::from_str(&self.text).map_err(|error| self.blame(error.span(), &with_suggestion(error.message())))

@@ -92,6 +92,18 @@ pub fn lay(world: &mut Table, overlay: &Table) {
     }
 }
 
+/// Makes the paths among `presets` absolute, starting from the folder of the file that names them.
+pub fn anchor(presets: &mut [String], folder: &Path) {
+    for preset in presets.iter_mut().filter(|preset| is_path(preset)) {
+        let path = folder.join(&preset);
+        *preset = std::path::absolute(&path).unwrap_or(path).display().to_string();
+    }
+}
+
+fn is_path(preset: &str) -> bool {
+    preset.ends_with(".toml") || preset.contains(std::path::is_separator)
+}
+
 #[derive(Default)]
 struct Layers {
     world: Table,
@@ -104,7 +116,7 @@ const MOST_PRESETS: usize = 256;
 impl Layers {
     fn include(&mut self, name: &str, folder: &Path) -> Result<(), DocumentError> {
         let path = folder.join(name);
-        let (key, document) = if name.ends_with(".toml") || name.contains(std::path::is_separator) {
+        let (key, document) = if is_path(name) {
             (path.canonicalize().unwrap_or_else(|_| path.clone()).display().to_string(), Document::read(&path)?)
         } else {
             let hint = || did_you_mean(name, BUILT_IN.keys().copied());
@@ -121,7 +133,7 @@ impl Layers {
         // The typed parse blames a line; the untyped one says which keys are set.
         for included in document.parse::<Preset>()?.include {
             let within = |error: DocumentError| DocumentError(format!("{name}: {error}"));
-            self.include(&included, path.parent().unwrap_or(folder)).map_err(within)?;
+            self.include(&included, document.folder()).map_err(within)?;
         }
         if let Some(Value::Table(world)) = document.parse::<Table>()?.get("world") {
             lay(&mut self.world, world);

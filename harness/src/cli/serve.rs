@@ -40,8 +40,8 @@ pub struct Serve {
     #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1")]
     host: IpAddr,
     /// Be the authorization server for your own MCP server at this URL, and issue it JWTs.
-    #[arg(long, value_name = "URL")]
-    resource: Vec<url::Url>,
+    #[arg(long, value_name = "URL", value_parser = |text: &str| url::Url::parse(text).map(|_| text.to_owned()))]
+    resource: Vec<String>,
     /// The issuer's public origin, if clients reach it through a tunnel or under another name.
     #[arg(long, value_name = "URL")]
     advertise: Option<String>,
@@ -102,8 +102,7 @@ impl Serve {
             Behaviour { presets: self.vendor.iter().cloned().chain(files).collect(), ..Default::default() };
         let alone = !self.resource.is_empty();
         if alone {
-            behaviour
-                .set_value("token.resources", self.resource.iter().map(url::Url::as_str).collect::<Vec<_>>().into())?;
+            behaviour.set_value("token.resources", self.resource.clone().into())?;
             behaviour.set("token.format", "jwt")?;
         }
         if let Some(origin) = &self.advertise {

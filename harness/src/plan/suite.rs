@@ -7,6 +7,7 @@ use toml::Table;
 
 use super::{Action, Plan};
 use crate::document::{self, Document, DocumentError, did_you_mean};
+use crate::preset;
 use crate::rules::catalog;
 use crate::world::Config;
 
@@ -85,6 +86,7 @@ pub fn parse(id: &str, document: &Document) -> Result<Vec<Case>, DocumentError> 
         })?;
         overlays.insert(name.clone(), Document::new(format!("variants/{name}.toml"), text).parse()?);
     }
+    preset::anchor(&mut base.vendors, document.folder());
     check(&base, document)?;
 
     let mut cases = vec![Case { id: id.to_owned(), plan: base }];
@@ -92,8 +94,9 @@ pub fn parse(id: &str, document: &Document) -> Result<Vec<Case>, DocumentError> 
         let mut table = Table::try_from(&cases[0].plan).expect("a plan is a TOML table");
         table.remove("core");
         document::merge(&mut table, &overlay);
-        let plan = document::from_table(table)
+        let mut plan: Plan = document::from_table(table)
             .map_err(|error| document.error_at(&format!("variant.{name}"), &format!("in variant `{name}`: {error}")))?;
+        preset::anchor(&mut plan.vendors, document.folder());
         check(&plan, document)?;
         cases.push(Case { id: format!("{id}+{name}"), plan });
     }

@@ -92,3 +92,14 @@ fn a_mistake_is_named_with_the_nearest_right_word() {
         assert!(message.contains(expected), "{overlay}: {message}");
     }
 }
+
+#[test]
+fn the_docs_way_from_a_report_to_a_case_works_from_any_folder() {
+    let folder = tempfile::tempdir().unwrap();
+    for block in include_str!("../../../docs/vendor-lab.md").split("```toml\n# ").skip(1) {
+        let (name, text) = block.split("```").next().unwrap().split_once('\n').unwrap();
+        std::fs::write(folder.path().join(name), text).unwrap();
+    }
+    let case = grantlab::plan::suite::in_file(&folder.path().join("acme-case.toml")).unwrap().remove(0);
+    Probe::with_presets(&case.plan.vendors, "").expect("login, refresh", &[r#""expires_in":"3600""#, "!refresh_token"]);
+}
