@@ -25,6 +25,8 @@ use crate::world::Site;
 
 /// The largest request body.
 const MAX_BODY: usize = 1 << 20;
+/// How much more of a larger one is read and thrown away.
+const MAX_DISCARDED: usize = 64 << 20;
 /// The largest request line and headers together.
 const MAX_HEAD: usize = 64 << 10;
 
@@ -105,10 +107,13 @@ pub(super) async fn answer(
     by: Sender,
     request: Request<Incoming>,
 ) -> io::Result<Response<Body>> {
-    let (head, body) = request.into_parts();
-    let body = match Limited::new(body, MAX_BODY).collect().await {
+    let (head, mut body) = request.into_parts();
+    let body = match Limited::new(&mut body, MAX_BODY).collect().await {
         Ok(body) => body.to_bytes(),
         Err(error) if error.is::<LengthLimitError>() => {
+            // A client that is still writing would see a reset, not the error.
+            let mut rest = Limited::new(body, MAX_DISCARDED);
+            while let Some(Ok(_)) = rest.frame().await {}
             return Ok(refusal(
                 StatusCode::PAYLOAD_TOO_LARGE,
                 &format!("the request body is larger than {MAX_BODY} bytes"),

@@ -3,6 +3,7 @@
 mod grants;
 mod mcp;
 mod migration;
+mod noise;
 mod patches;
 mod presets;
 mod probe;

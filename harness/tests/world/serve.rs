@@ -131,7 +131,7 @@ async fn a_malformed_or_oversized_request_gets_an_oauth_error() {
     let (http, issuer) = (builder().build().unwrap(), &server.urls().issuer);
     for (endpoint, media_type, body, status) in [
         ("token", "application/x-www-form-urlencoded", vec![0xff; 100], 400),
-        ("token", "application/x-www-form-urlencoded", vec![b'a'; 2 << 20], 413),
+        ("token", "application/x-www-form-urlencoded", vec![b'a'; 32 << 20], 413),
         ("register", "application/json", vec![b'['; 100_000], 400),
     ] {
         let request = http.post(format!("{issuer}/oauth/{endpoint}")).header("content-type", media_type).body(body);

@@ -62,12 +62,12 @@ impl Secrets {
         Some((claims, end + signature.map_or(0, |signature| 1 + signature.take_while(segment).count())))
     }
 
-    pub(super) fn verified_jwt(&self, text: &str) -> Option<(Claims, usize)> {
+    pub(super) fn verified_jwt(&self, text: &str) -> Option<Claims> {
         let (claims, _) = self.jwt_at(text)?;
         let (message, signature) = text.rsplit_once('.')?;
         let key = &self.signer(claims.secret.issuer).public;
         let verified = jsonwebtoken::crypto::verify(signature, message.as_bytes(), key, Algorithm::ES256).ok()?;
-        verified.then_some((claims, text.len()))
+        verified.then_some(claims)
     }
 
     fn signer(&self, issuer: Issuer) -> &Signer {

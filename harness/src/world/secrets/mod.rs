@@ -77,8 +77,9 @@ impl Secrets {
 
     /// The claims of a secret of this kind, if `text` is exactly one that this world made.
     pub fn open(&self, kind: SecretKind, text: &str) -> Option<Claims> {
-        let (claims, length) = self.seal.opaque_at(text).or_else(|| self.verified_jwt(text))?;
-        (claims.secret.kind == kind && length == text.len()).then_some(claims)
+        let whole = |(claims, length): &(Claims, usize)| *length == text.len() && *length == claims.opaque_length();
+        let opaque = self.seal.opaque_at(text).filter(whole).map(|(claims, _)| claims);
+        opaque.or_else(|| self.verified_jwt(text)).filter(|claims| claims.secret.kind == kind)
     }
 
     /// Bytes that only this world can derive from a label.

@@ -79,16 +79,9 @@ impl Secrets {
         if text.len() < seal::SEALED {
             return;
         }
-        for (at, _) in text.match_indices(seal::MARK) {
-            let Some((claims, _)) = self.seal.opaque_at(&text[at..]) else { continue };
-            let end = at + seal::MARK.len() + seal::SEALED;
-            let filler = text[end..].len() - text[end..].trim_start_matches(seal::FILLER).len();
-            finds.push((at..end + filler.min(claims.padding.into()), Find::Secret(claims.secret)));
-        }
-        for (at, _) in text.match_indices(jwt::MARK) {
-            let jwt = self.jwt_at(&text[at..]);
-            finds.extend(jwt.map(|(claims, length)| (at..at + length, Find::Secret(claims.secret))));
-        }
+        let opaque = text.match_indices(seal::MARK).filter_map(|(at, _)| Some((at, self.seal.opaque_at(&text[at..])?)));
+        let signed = text.match_indices(jwt::MARK).filter_map(|(at, _)| Some((at, self.jwt_at(&text[at..])?)));
+        finds.extend(opaque.chain(signed).map(|(at, (claims, length))| (at..at + length, Find::Secret(claims.secret))));
     }
 
     fn find_literals(&self, text: &str, finds: &mut Vec<(Range<usize>, Find)>) {

@@ -24,6 +24,10 @@ impl Claims {
     pub fn new(secret: Secret) -> Self {
         Self { secret, grant: 0, expires: Instant::NEVER, scopes: 0, void: false, padding: 0 }
     }
+
+    pub fn opaque_length(&self) -> usize {
+        MARK.len() + SEALED + usize::from(self.padding)
+    }
 }
 
 pub(super) struct Seal(hmac::Key);
@@ -54,7 +58,9 @@ impl Seal {
     /// The claims and the length of the opaque secret that `text` starts with.
     pub fn opaque_at(&self, text: &str) -> Option<(Claims, usize)> {
         let claims = self.open(text.strip_prefix(MARK)?.as_bytes().get(..SEALED)?)?;
-        Some((claims, MARK.len() + SEALED + usize::from(claims.padding)))
+        let filler =
+            text[MARK.len() + SEALED..].chars().take(claims.padding.into()).take_while(|c| FILLER.contains(*c));
+        Some((claims, MARK.len() + SEALED + filler.count()))
     }
 
     pub fn close(&self, claims: &Claims) -> String {
