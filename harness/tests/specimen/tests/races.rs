@@ -1,0 +1,172 @@
+//! The race engine catches each of the specimen's fence, pin, refresh and store flaws, and accuses none of its correct
+//! designs. The ignored tests are the long forms, which `make soak` runs.
+
+use std::process::Command;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use futures_util::{StreamExt, future, stream};
+use grantlab::document::Document;
+use grantlab::driver::Pace;
+use grantlab::plan::generate::Generator;
+use grantlab::plan::suite::{self, Case};
+use grantlab::runner::{Bench, Options, Runner};
+use grantlab::target::{Target, TargetFile};
+use grantlab_reports::{Report, Verdict};
+use serde::Deserialize;
+
+const SPECIMEN: &str = env!("CARGO_BIN_EXE_specimen");
+const AREAS: [&str; 4] = ["fence", "issuer", "refresh", "store"];
+/// Each outlasts the holds of a default run.
+const CAUGHT_WITH_SLOW: [&str; 1] = ["gives-up-after-30s"];
+/// These need a real host name or a pre-registered client, and are covered with the other rules of the wire.
+const NO_RACE: [&str; 3] = ["issuer.exception-scoped", "issuer.static-mismatch", "reuses-static-client"];
+
+#[derive(Deserialize)]
+struct Listing {
+    designs: Vec<Entry>,
+    flaws: Vec<Entry>,
+}
+
+#[derive(Deserialize)]
+struct Entry {
+    name: String,
+    #[serde(default)]
+    rule: String,
+}
+
+fn listing() -> Listing {
+    let mut listing: Listing =
+        serde_json::from_slice(&Command::new(SPECIMEN).arg("--list").output().unwrap().stdout).unwrap();
+    listing.flaws.retain(|flaw| in_scope(&flaw.rule) && !NO_RACE.iter().any(|it| *it == flaw.rule || *it == flaw.name));
+    listing
+}
+
+fn in_scope(id: &str) -> bool {
+    AREAS.iter().any(|area| id.starts_with(area))
+}
+
+async fn specimen(option: &str, name: &str, limit: Option<u32>) -> Target {
+    let adapter = Some([SPECIMEN, option, name].map(str::to_owned).to_vec());
+    Target::new(TargetFile { adapter, patience: limit, timeout: limit, ..TargetFile::default() }, None).await.unwrap()
+}
+
+fn race_cases(slow: bool) -> Vec<Case> {
+    suite::built_in().unwrap().into_iter().filter(|case| in_scope(&case.id) && case.is_slow() == slow).collect()
+}
+
+/// The first of these that breaks the flaw's rule. Stopping there is all that sets it apart from a whole run.
+async fn first_catch(bench: &Bench, rule: &str, cases: impl Iterator<Item = Case>, pace: &Arc<Pace>) -> Option<Case> {
+    let applies = |case: &Case| case.plan.requirements().all(|feature| bench.target.file.has(feature));
+    let trials = stream::iter(cases.filter(applies)).map(async |case| {
+        let trial = bench.attempt(&case.plan, pace).await.unwrap();
+        trial.breaks(rule).then_some(case)
+    });
+    Box::pin(trials.buffer_unordered(4).filter_map(future::ready)).next().await
+}
+
+/// The flaws that a default run misses under any of these seeds.
+async fn missed(seeds: u64, limit: Option<u32>) -> Vec<String> {
+    let (pace, cases, slow) = (Pace::new(128), race_cases(false), race_cases(true));
+    let only = std::env::var("FLAW").unwrap_or_default();
+    let flaws = listing().flaws.into_iter().filter(|flaw| flaw.name.contains(&only));
+    let hunts = stream::iter(flaws).map(async |Entry { name, rule }| {
+        let mut cases = if CAUGHT_WITH_SLOW.contains(&&*name) { slow.clone() } else { cases.clone() };
+        if cases[0].is_slow() && seeds == 1 {
+            return None;
+        }
+        cases.sort_by_key(|case| (!case.plan.proves.contains(&rule), case.id.contains('+')));
+        let bench = Bench::new(specimen("--flaw", &name, limit).await);
+        for seed in 1..=if cases[0].is_slow() { 1 } else { seeds } {
+            let generator = Generator { seed, processes: None };
+            let plans = (0..200).map(|n| Case { id: format!("plan {n} of seed {seed}"), plan: generator.plan(n) });
+            let Some(catch) = first_catch(&bench, &rule, cases.clone().into_iter().chain(plans), &pace).await else {
+                return Some(format!("{name} ({rule}, seed {seed})"));
+            };
+            println!("{name}: {rule} in {}", catch.id);
+            cases.sort_by_key(|case| case.id != catch.id);
+        }
+        None
+    });
+    hunts.buffer_unordered(32).filter_map(future::ready).collect().await
+}
+
+async fn run_on_design(name: &str, cases: Vec<Case>, seed: u64, plans: u64) -> Report {
+    let generator = Generator { seed, processes: None };
+    let runner = Runner::new(specimen("--design", name, None).await, Options::default());
+    runner.run(cases, (0..plans).map(|number| generator.plan(number)), |_| {}).await.unwrap()
+}
+
+/// What a report holds against the fence or the pin, and the races that it could not finish.
+fn accusations(design: &str, report: &Report) -> Vec<String> {
+    let guarded = |id: &str| id.starts_with("fence") || id.starts_with("issuer") || id.starts_with("generated");
+    let mut all = Vec::new();
+    for case in &report.cases {
+        let findings = case.findings.iter().filter(|finding| guarded(&finding.rule));
+        all.extend(findings.map(|it| format!("{design} {}: {} {}", case.id, it.rule, it.message)));
+        if case.verdict == Verdict::Inconclusive && guarded(&case.id) {
+            all.push(format!("{design} {}: {:?}", case.id, case.reason));
+        }
+        if let Some(counterexample) = &case.counterexample {
+            println!("{design} {}:\n{}", case.id, counterexample.plan);
+        }
+    }
+    all
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_default_run_catches_each_flaw_under_its_rule() {
+    // The flaws that block for good show as hangs, which need not be waited out in full.
+    assert_eq!(missed(1, Some(8)).await, Vec::<String>::new());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "long"]
+async fn a_default_run_catches_each_flaw_for_twenty_seeds() {
+    assert_eq!(missed(20, None).await, Vec::<String>::new());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn no_correct_design_is_accused() {
+    let designs = stream::iter(listing().designs.into_iter().zip(1..)).map(async |(design, seed)| {
+        let core = race_cases(false).into_iter().filter(|case| case.plan.core && case.plan.waits() < 1.0).collect();
+        accusations(&design.name, &run_on_design(&design.name, core, seed, 25).await)
+    });
+    assert_eq!(designs.buffer_unordered(4).concat().await, Vec::<String>::new());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "long"]
+async fn no_correct_design_is_accused_in_ten_thousand_plans_on_busy_cores() {
+    static BUSY: AtomicBool = AtomicBool::new(true);
+    for _ in 0..std::thread::available_parallelism().unwrap().get() {
+        std::thread::spawn(|| while BUSY.load(Ordering::Relaxed) {});
+    }
+    let designs = listing().designs;
+    let mut all = Vec::new();
+    for (design, seed) in designs.iter().zip(100..) {
+        let report =
+            run_on_design(&design.name, race_cases(false), seed, 10_000u64.div_ceil(designs.len() as u64)).await;
+        println!("{}: {} cases and {} plans in {:.0} s", design.name, report.cases.len(), report.plans, report.seconds);
+        all.extend(accusations(&design.name, &report));
+    }
+    BUSY.store(false, Ordering::Relaxed);
+    assert_eq!(all, Vec::<String>::new());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_missing_second_read_shrinks_to_a_short_plan_that_always_fails() {
+    let options = Options { shrink_time: Duration::from_secs(300), ..Options::default() };
+    let runner = Runner::new(specimen("--flaw", "no-reread", None).await, options);
+    let generator = Generator { seed: 7, processes: None };
+    let report = runner.run(Vec::new(), (0..30).map(|number| generator.plan(number)), |_| {}).await.unwrap();
+    let case = report.cases.iter().find(|case| case.id == "generated/fence.no-replay").expect("the replay is found");
+    let saved = &case.counterexample.as_ref().unwrap().plan;
+    let replay = suite::parse("saved", &Document::new("saved.toml", saved)).unwrap().remove(0);
+    assert!(replay.plan.steps.len() <= 8, "{saved}");
+
+    let report = runner.run(vec![replay; 20], std::iter::empty(), |_| {}).await.unwrap();
+    let failing = report.cases.iter().filter(|case| case.findings.iter().any(|it| it.rule == "fence.no-replay"));
+    assert_eq!(failing.count(), 20, "{saved}");
+}
