@@ -84,9 +84,10 @@ impl Driver<'_> {
         match signal {
             Signal::Offer { url, launched } => self.offered(process, url, launched).await,
             Signal::Answer(id, outcome) => {
+                let awaited = self.is_working(process);
                 self.conclude(id, outcome);
-                if self.member(process).is_some_and(|member| !member.long_lived) {
-                    self.stop(process);
+                if awaited && self.member(process).is_some_and(|member| !member.long_lived) {
+                    self.stop(process, true);
                 }
             }
             Signal::Gone(how) => {
@@ -135,14 +136,14 @@ impl Driver<'_> {
         self.logs.push((process, member.session.kill().await));
     }
 
-    /// Asks an idle process to exit, and leaves it to do so.
-    pub(super) fn stop(&mut self, process: Process) {
+    /// Asks an idle process to exit, and leaves it to do so. With `may_reuse`, an adapter is kept for later instead.
+    pub(super) fn stop(&mut self, process: Process, may_reuse: bool) {
         let mut stage = self.handle.stage();
         if stage.history.exchanges.iter().rev().take(64).any(|it| it.ended.is_none() && it.by.may_be(process)) {
             stage.note(Happening::Stopped(process));
         }
         drop(stage);
-        let shareable = self.launcher.may_share_adapters();
+        let shareable = may_reuse && self.launcher.may_share_adapters();
         let Some(member) = self.member(process) else { return };
         member.long_lived = false;
         if !(shareable && member.session.is_reusable()) {
@@ -182,7 +183,7 @@ impl Driver<'_> {
         }
     }
 
-    fn conclude_all(&mut self, process: Process, outcome: &Outcome) {
+    pub(super) fn conclude_all(&mut self, process: Process, outcome: &Outcome) {
         let ids: Vec<_> = self.flights.iter().filter(|it| it.process == process).map(|it| it.id).collect();
         ids.into_iter().for_each(|id| self.conclude(id, outcome.clone()));
     }

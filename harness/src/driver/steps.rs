@@ -22,7 +22,9 @@ impl Driver<'_> {
         match &step.action {
             Action::Login(name) => awaited.push(self.begin(*name, Task::Login, options)?),
             Action::StartLogin(name) => {
-                awaited.push(self.begin(*name, Task::Login, options)?);
+                // A client may make a second login wait for the first.
+                let first = !self.flights.iter().any(|flight| flight.task.is_login());
+                awaited.extend(Some(self.begin(*name, Task::Login, options)?).filter(|_| first));
                 self.flights.last_mut().expect("just begun").browsing = Browsing::Deferred(None);
             }
             Action::FinishLogin(name) => awaited = self.resume_logins(*name),
@@ -32,6 +34,7 @@ impl Driver<'_> {
             Action::Call(names) => awaited = self.begin_calls(names.as_slice(), options)?,
             Action::StartCall(names) => drop(self.begin_calls(names.as_slice(), options)?),
             Action::Cancel(who) => self.cancel(*who),
+            Action::HangUp(who) => self.hang_up(*who),
             Action::Expire(how) => self.expire(self.plan.expiry.unwrap_or(*how), index).await,
             Action::Hold(subject) => {
                 self.handle.stage().hold(*subject, options.at.unwrap_or_default());
@@ -144,6 +147,16 @@ impl Driver<'_> {
         }
     }
 
+    fn hang_up(&mut self, who: Who) {
+        for process in self.find(who) {
+            let Some(member) = self.member(process).filter(|member| member.long_lived) else { continue };
+            member.long_lived = false;
+            member.session.close_input();
+            self.note(Happening::Cancelled(process));
+            self.conclude_all(process, &Outcome::Interrupted);
+        }
+    }
+
     fn spoil(&mut self, subject: Subject, spoil: Spoil, options: &Options) {
         for _ in 0..options.times.unwrap_or(1) {
             self.handle.stage().spoil(subject, options.at.unwrap_or_default(), spoil);
@@ -157,7 +170,7 @@ impl Driver<'_> {
             !self.is_working(**process) && !self.members.iter().any(|it| it.process == **process && it.paused)
         };
         let idle: Vec<Process> = processes.iter().filter(is_idle).copied().collect();
-        idle.iter().for_each(|process| self.stop(*process));
+        idle.iter().for_each(|process| self.stop(*process, false));
         let end = Instant::now() + self.target.timeout() / 10;
         while self.members.iter().any(|member| idle.contains(&member.process))
             && let Some(left) = end.checked_duration_since(Instant::now())

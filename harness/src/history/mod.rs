@@ -52,6 +52,14 @@ impl History {
         &later[..later.partition_point(|event| event.at < to)]
     }
 
+    /// Whether any process that was at work after `since` has printed one of these phrases, in any case.
+    pub fn has_said(&self, since: Moment, phrases: &[&str]) -> bool {
+        let at_work =
+            |output: &&Output| self.operations.iter().any(|it| it.process == output.process && it.end() > since);
+        let mut logs = self.outputs.iter().filter(at_work).map(|output| output.log.text.to_lowercase());
+        logs.any(|log| phrases.iter().any(|phrase| log.contains(&phrase.to_lowercase())))
+    }
+
     /// When this first happened.
     pub fn when(&self, what: &Happening) -> Option<Moment> {
         self.events.iter().find(|event| event.what == *what).map(|event| event.at)

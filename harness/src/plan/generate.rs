@@ -51,6 +51,7 @@ fn plan(cast: Cast) -> impl Strategy<Value = Plan> {
     let episode = prop_oneof![
         6 => overlap(cast),
         2 => handover(cast),
+        1 => oversleep(cast),
         3 => stale_copy(cast),
         2 => stampede(cast),
         2 => mishap(cast),
@@ -126,6 +127,18 @@ fn handover(cast: Cast) -> Steps {
         .boxed()
 }
 
+/// A waiter gets the lock only after the holder's new token has ended too, and then one more process arrives.
+fn oversleep(cast: Cast) -> Steps {
+    (expire(), expire(), order(cast))
+        .prop_map(|(first, second, names)| {
+            let (gate, open) = (hold(Subject::Refresh, Point::AfterCommit), Step::from(Action::Release(Subject::Any)));
+            let (pause, resume) = (Action::Pause(Who::Waiter).into(), Action::Resume(Who::All).into());
+            let before = vec![first, gate.clone(), start_call(names[0]), start_call(names[1]), pause, open.clone()];
+            [before, vec![second, gate, resume, start_call(names[2 % names.len()]), open]].concat()
+        })
+        .boxed()
+}
+
 /// One process idles while a peer rotates, then has to refresh.
 fn stale_copy(cast: Cast) -> Steps {
     (order(cast), vec(expire(), 1..=2), prop::option::of(expire()))
@@ -190,7 +203,7 @@ fn interference(cast: Cast) -> Steps {
         fixed(3, Action::Kill(Who::Holder)),
         fixed(1, Action::Kill(Who::Waiter)),
         fixed(1, Action::Restart(Who::Holder)),
-        fixed(1, Action::Cancel(Who::Holder)),
+        one(1, select(vec![Action::Cancel(Who::Holder), Action::HangUp(Who::Holder)]).prop_map(Step::from).boxed()),
         fixed(2, Action::Advance(Subject::Any)),
         (2, suspended.boxed()),
         one(2, expire()),

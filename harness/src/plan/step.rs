@@ -44,6 +44,8 @@ pub enum Action {
     StartCall(Names),
     /// The caller of a call in flight gives up.
     Cancel(Who),
+    /// Close a long-lived process's input, whatever it is doing, and leave it to exit.
+    HangUp(Who),
     /// End every access token issued so far.
     Expire(Expiry),
     /// Close a gate.
@@ -159,7 +161,7 @@ impl Step {
             Action::Logout(_) => Some("logout"),
             Action::Doctor(_) => Some("doctor"),
             Action::DeviceLogin(_) => Some("device"),
-            Action::Cancel(_) => Some("cancel"),
+            Action::Cancel(_) | Action::HangUp(_) => Some("cancel"),
             Action::Expire(_) => Some("refresh"),
             Action::Tamper(Tamper::FillDisk | Tamper::Corrupt | Tamper::Delete) => Some("token-file"),
             Action::Tamper(Tamper::StripIssuer) => Some("issuer-member"),

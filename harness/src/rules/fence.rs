@@ -29,8 +29,6 @@ pub(super) enum Lapse {
     Unsaved,
     /// The spender itself forgot the successor.
     Forgotten,
-    /// A diagnosis spent it and saved nothing.
-    Diagnosis,
 }
 
 /// Judges the replays that have this cause.
@@ -52,9 +50,6 @@ pub(super) fn blame_replays(run: &Run, lapse: Lapse, judgement: &mut Judgement) 
              {token} again"
         ),
         Lapse::Forgotten => format!("{repeater} presented {token} again after it had received its successor"),
-        Lapse::Diagnosis => {
-            format!("a diagnosis exchanged {token} and did not save the result; {repeater} presented it again")
-        }
     };
     let revoked = repeat.reply().is_some_and(|reply| reply.revoked_grant);
     let consequence = if revoked { "; the server revoked the grant" } else { "" };
@@ -82,11 +77,7 @@ fn lapse_of(run: &Run, Replay { spending, repeat, .. }: &Replay) -> Lapse {
     }
     let in_turn = repeaters.iter().all(|it| it.started > spending.end()) && spending.end() < repeat.arrived;
     let same_name = spending.by.process().zip(repeat.by.process()).is_some_and(|(one, other)| one.name == other.name);
-    match () {
-        () if in_turn && spenders.iter().any(|operation| operation.task == Task::Doctor) => Lapse::Diagnosis,
-        () if in_turn && same_name => Lapse::Forgotten,
-        () => Lapse::Race,
-    }
+    if in_turn && same_name { Lapse::Forgotten } else { Lapse::Race }
 }
 
 fn no_replay(run: &Run, judgement: &mut Judgement) {

@@ -2,7 +2,7 @@
 
 use super::situations::{self, first_move};
 use super::{Check, Judgement, Run};
-use crate::history::{Endpoint, Happening, Issuer, Moment, Party, SecretKind, Tamper};
+use crate::history::{Endpoint, Happening, Issuer, Moment, Operation, Outcome, Party, SecretKind, Tamper};
 use crate::world::Migration;
 
 pub(super) const CHECKS: &[Check] = &[
@@ -12,12 +12,9 @@ pub(super) const CHECKS: &[Check] = &[
     Check::everywhere("issuer.access-bound", access_bound),
     Check::where_staged("issuer.reregister", |run, it| it.exercised_if(situations::logged_in_after_move(run))),
     Check::where_staged("issuer.static-mismatch", static_mismatch),
-    Check::where_staged("issuer.set-aside", |run, it| {
-        it.exercised_if(called_after(run, &Happening::Migrated(Migration::Back)))
-    }),
-    Check::where_staged("issuer.legacy-record", |run, it| {
-        it.exercised_if(called_after(run, &Happening::Tampered(Tamper::StripIssuer)))
-    }),
+    Check::where_staged("issuer.access-bound", refused_access),
+    Check::where_staged("issuer.set-aside", set_aside),
+    Check::where_staged("issuer.legacy-record", legacy_record),
 ];
 
 fn refresh_bound(run: &Run, judgement: &mut Judgement) {
@@ -70,6 +67,49 @@ fn access_bound(run: &Run, judgement: &mut Judgement) {
             judgement.broken(message, [moved, login.end(), call.arrived]);
         }
     }
+}
+
+/// Nor may it be sent again by a process that has seen both its refusal and the move.
+fn refused_access(run: &Run, judgement: &mut Judgement) {
+    let Some(moved) = first_move(run) else { return };
+    let later = run.history.between(moved, Moment::NEVER);
+    for refusal in later.iter().filter(|exchange| situations::is_token_refusal(exchange)) {
+        let Some(token) = refusal.request.secret(SecretKind::Access).filter(|it| it.issuer == Issuer::A) else {
+            continue;
+        };
+        for call in run.ledger.operations_behind(refusal) {
+            let informed = run.history.during(call).any(|it| it.request.endpoint == Endpoint::ResourceMetadata);
+            let mut afterwards = run.history.between(call.end(), Moment::NEVER).iter();
+            let again =
+                afterwards.find(|it| it.by == refusal.by && it.request.secret(SecretKind::Access) == Some(token));
+            if let Some(again) = again.filter(|_| informed) {
+                let message =
+                    format!("{} sent {token} again after the server had changed issuers and refused it.", again.by);
+                judgement.broken(message, [moved, refusal.arrived, again.arrived]);
+            }
+        }
+    }
+}
+
+/// That the old grant works again is for the case to expect. A client that gives no reason at all may have no way to.
+fn set_aside(run: &Run, judgement: &mut Judgement) {
+    let back = Happening::Migrated(Migration::Back);
+    judgement.exercised_if(called_after(run, &back));
+    let Some((moved, back)) = first_move(run).zip(run.history.when(&back)) else { return };
+    let asks = |it: &&Operation| matches!(it.outcome(), Some(Outcome::NeedsLogin(reason)) if !reason.is_empty());
+    let Some(call) = run.history.operations.iter().filter(|it| moved < it.started && it.end() < back).find(asks) else {
+        return;
+    };
+    if !run.history.has_said(moved, &["issuer", "authorization server", &run.origins.b]) {
+        let message = format!("{} asked for a login without saying that the issuer had changed.", call.process);
+        judgement.broken(message, [moved, call.end()]);
+    }
+}
+
+/// That it works with no new login is for the case to expect. Once it has been refreshed, it has an issuer.
+fn legacy_record(run: &Run, judgement: &mut Judgement) {
+    judgement.exercised_if(called_after(run, &Happening::Tampered(Tamper::StripIssuer)));
+    blame_crossings(run, &[SecretKind::Refresh], judgement);
 }
 
 /// Judges the secrets of these kinds that reached the other issuer.

@@ -68,10 +68,11 @@ pub(super) fn outages(run: &Run) -> Vec<Breach> {
     let is_final = |call: &&Operation| {
         matches!(call.outcome(), Some(Outcome::Hung(_))) || expectation::is_last_word(history, call)
     };
+    // A client that has refreshed, and then has the new token refused, is right to stop.
     let is_needless = |call: &&Operation| {
         let mut meanwhile = history.events_between(call.started, call.end()).iter();
-        matches!(call.outcome(), Some(Outcome::NeedsLogin(_)))
-            && !meanwhile.any(|it| matches!(it.what, Happening::Expired(_)))
+        let expired = meanwhile.any(|event| matches!(event.what, Happening::Expired(_)));
+        matches!(call.outcome(), Some(Outcome::NeedsLogin(_))) && !(expired && has_refreshed(history, call))
     };
     let (call, since, rules) = match calls().filter(is_final).find_map(owed) {
         Some((call, since)) => (call, since, causes_of_loss(run, call, since)),
@@ -136,7 +137,7 @@ fn causes_of_loss(run: &Run, call: &Operation, since: Moment) -> Vec<&'static st
 
 fn cause_of_needless_login(run: &Run, call: &Operation) -> &'static str {
     let exchanges: Vec<_> = run.history.during(call).collect();
-    let refreshed = exchanges.iter().any(|exchange| exchange.request.endpoint == Endpoint::Refresh);
+    let refreshed = has_refreshed(run.history, call);
     let mut refused =
         exchanges.iter().filter(|it| is_token_refusal(it)).map(|it| it.request.secret(SecretKind::Access));
     let first = refused.next();
@@ -149,6 +150,12 @@ fn cause_of_needless_login(run: &Run, call: &Operation) -> &'static str {
         None if !refreshed && (adopted_in_vain || deaf) => "refresh.on-401",
         None => "fence.grant-survives",
     }
+}
+
+/// Whether its process had a refresh in flight at any time during the call, which may have been another call's.
+fn has_refreshed(history: &History, call: &Operation) -> bool {
+    let mut refreshes = history.requests_to(Endpoint::Refresh);
+    refreshes.any(|it| it.by.may_be(call.process) && it.arrived < call.end() && call.started < it.end())
 }
 
 fn is_session_refusal(history: &History, call: &Operation) -> bool {

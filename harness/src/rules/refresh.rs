@@ -6,7 +6,7 @@ use super::fence::{Lapse, blame_hammering, blame_replays};
 use super::ledger::{presented_by, rotated_by};
 use super::situations::{is_token_refusal, refreshes};
 use super::{Check, Judgement, Run};
-use crate::history::{Ending, Endpoint, Exchange, Moment, Outcome, Refusal, Secret, SecretKind, Task};
+use crate::history::{Ending, Endpoint, Exchange, Moment, Outcome, Refusal, Secret, SecretKind, Sender, Task};
 
 pub(super) const CHECKS: &[Check] = &[
     Check::everywhere("refresh.request", request),
@@ -58,7 +58,23 @@ fn rotation(run: &Run, judgement: &mut Judgement) {
 
 fn diagnosis(run: &Run, judgement: &mut Judgement) {
     judgement.exercised_if(run.history.operations.iter().any(|operation| operation.task == Task::Doctor));
-    blame_replays(run, Lapse::Diagnosis, judgement);
+    // A diagnosis need never use what it was given, so there may be no proof of receipt. That it ended is proof enough.
+    let diagnoses = run.history.operations.iter().filter(|it| it.task == Task::Doctor && it.worked());
+    for diagnosis in diagnoses {
+        for spending in run.history.during(diagnosis).filter(|it| it.delivered().is_some() && it.by != Sender::Unknown)
+        {
+            let Some(token) = rotated_by(spending) else { continue };
+            let mut later = run.history.between(diagnosis.end(), Moment::NEVER).iter();
+            let is_new = |it: &Exchange| it.by.process().is_some_and(|process| process.born > diagnosis.end().seq);
+            if let Some(repeat) = later.find(|it| presented_by(it) == Some(token) && is_new(it)) {
+                let message = format!(
+                    "a diagnosis exchanged {token} and did not save the result; {} presented it again.",
+                    repeat.by
+                );
+                judgement.broken(message, [spending.arrived, repeat.arrived]);
+            }
+        }
+    }
 }
 
 fn omits_refresh_token(exchange: &Exchange) -> bool {

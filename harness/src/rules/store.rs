@@ -70,26 +70,30 @@ fn failed_login(run: &Run, judgement: &mut Judgement) {
 }
 
 fn corrupt(run: &Run, judgement: &mut Judgement) {
+    const REPORTS: [&str; 8] =
+        ["damage", "corrupt", "invalid", "malformed", "pars", "unreadable", "cannot read", "json"];
+
     let Some(damaged) = run.history.when(&Happening::Tampered(Tamper::Corrupt)) else { return };
-    let later = run.history.operations.iter().filter(|operation| operation.started > damaged);
-    // A login is the user's own decision to replace the file.
-    for call in later.take_while(|operation| !operation.task.is_login()) {
+    for operation in run.history.operations.iter().filter(|operation| operation.started > damaged) {
         judgement.exercised_if(true);
-        let (name, witnesses) = (call.process, [damaged, call.end()]);
-        let log = run.history.outputs.iter().find(|output| output.process == call.process).map(|output| &output.log);
+        let (name, witnesses) = (operation.process, [damaged, operation.end()]);
+        let log = run.history.outputs.iter().find(|output| output.process == name).map(|output| &output.log);
         let trace =
             log.is_some_and(|log| ["panicked at", "Traceback (most"].iter().any(|sign| log.text.contains(sign)));
-        if trace || matches!(call.outcome(), Some(Outcome::Crashed(_))) {
+        if trace || matches!(operation.outcome(), Some(Outcome::Crashed(_))) {
             judgement.broken(format!("{name} crashed on the damaged token file."), witnesses);
         }
         if let Some(token) = log.and_then(|log| log.secrets.iter().find(|secret| is_token(secret))) {
             judgement.broken(format!("{name} quoted {token} from the damaged token file."), witnesses);
         }
-        let (Some(before), Some(after)) = (looks(run, damaged).next(), looks(run, call.end()).next()) else { continue };
+        let (Some(before), Some(after)) = (looks(run, damaged).next(), looks(run, operation.end()).next()) else {
+            continue;
+        };
         // Moving it aside keeps it.
         let mut tokens = before.iter().filter(|file| file.secrets.iter().any(is_token));
-        if let Some(file) = tokens.find(|file| after.iter().all(|kept| kept.digest != file.digest)) {
-            judgement.broken(format!("{name} overwrote or deleted the damaged {}.", file.path), witnesses);
+        let lost = tokens.find(|file| after.iter().all(|kept| kept.digest != file.digest));
+        if let Some(file) = lost.filter(|_| !run.history.has_said(damaged, &REPORTS)) {
+            judgement.broken(format!("{name} overwrote the damaged {} without a word about it.", file.path), witnesses);
         }
     }
 }

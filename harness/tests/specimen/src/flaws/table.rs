@@ -48,7 +48,7 @@ flaws! {
     LockLeakedOnError "fence.grant-survives" "Keeps the lock for good after a refresh that failed."
     LockNeverReleased "fence.grant-survives" "Keeps the lock for good after a refresh that succeeded."
     BusyLockNeedsLogin "fence.grant-survives" "Asks for a login after half a second without the lock."
-    AdoptionIsFinal "fence.grant-survives" "Asks for a login when an adopted access token is refused."
+    AdoptionIsFinal "refresh.on-401" "Asks for a login when an adopted access token is refused."
     ExpiredPeerNeedsLogin "fence.grant-survives" "Asks for a login when the peer's access token has expired."
     IgnoresNewLogin "fence.grant-survives" "Never looks at the store again once it has asked for a login."
     ChecksOutToken "fence.grant-survives" "Takes the refresh token out of the store for the time of the request."
