@@ -2,6 +2,7 @@
 
 mod completions;
 mod explain;
+mod install;
 mod list;
 mod live_log;
 mod report;
@@ -33,6 +34,8 @@ enum Command {
     Report(report::Render),
     /// Run a fake server, with any vendor's quirks, for a client of your own.
     Serve(serve::Serve),
+    /// Install targets into the cache now, so that a later run needs no network.
+    Install(install::Install),
     /// List the cases, rules, targets, vendors or quirks.
     List(list::List),
     /// Say what a rule, a case, a vendor or a quirk is about.
@@ -53,6 +56,7 @@ pub fn main() -> ExitCode {
         Command::Report(command) => command.run(),
         Command::Completions(command) => command.run(),
         Command::Serve(command) => command.run(),
+        Command::Install(command) => command.run(),
         Command::List(command) => command.run(),
         Command::Explain(command) => command.run(),
     };

@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::Install;
+
 /// A program and its arguments.
 pub type Argv = Vec<String>;
 
@@ -21,6 +23,8 @@ pub struct TargetFile {
     pub version_command: Option<Argv>,
     /// What the target supplies in place of the client, for reports to say.
     pub note: Option<String>,
+    /// How to install `version` of it into the cache, where `{install}` then points.
+    pub install: Option<Install>,
 
     /// A long-lived process that speaks the adapter protocol. It stands in for all the commands below.
     pub adapter: Option<Argv>,

@@ -36,7 +36,8 @@ impl<'a> Launcher<'a> {
     pub fn new(target: &'a Target, url: &str, settings: &[String]) -> io::Result<Self> {
         let store = Store::create(target.scratch.path())?;
         let text = |path: &Path| path.to_string_lossy().into_owned();
-        let values = BTreeMap::from([
+        let mut values = target.places.clone();
+        values.extend([
             ("store".to_owned(), text(&store.path())),
             ("home".to_owned(), text(&store.home())),
             ("dir".to_owned(), text(target.dir.as_deref().unwrap_or(&store.home()))),
@@ -206,16 +207,20 @@ impl<'a> Launcher<'a> {
         self.store.root().join(format!("launched-{}", self.started))
     }
 
-    /// Braces around anything but a known name stay, since JSON and YAML have their own.
     fn fill(&self, template: &str) -> String {
-        let mut pieces = template.split('{');
-        let mut text = pieces.next().unwrap_or_default().to_owned();
-        for piece in pieces {
-            match piece.split_once('}').and_then(|(name, rest)| Some((self.values.get(name)?, rest))) {
-                Some((value, rest)) => text.extend([value, rest]),
-                None => text.extend(["{", piece]),
-            }
-        }
-        text
+        fill(template, &self.values)
     }
+}
+
+/// Braces around anything but a known name stay, since JSON and YAML have their own.
+pub(super) fn fill(template: &str, values: &BTreeMap<String, String>) -> String {
+    let mut pieces = template.split('{');
+    let mut text = pieces.next().unwrap_or_default().to_owned();
+    for piece in pieces {
+        match piece.split_once('}').and_then(|(name, rest)| Some((values.get(name)?, rest))) {
+            Some((value, rest)) => text.extend([value, rest]),
+            None => text.extend(["{", piece]),
+        }
+    }
+    text
 }

@@ -5,11 +5,13 @@ pub mod browser;
 mod child;
 mod command;
 mod file;
+mod install;
 mod launch;
 mod proxy;
 mod session;
 mod store;
 
+use std::collections::BTreeMap;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
@@ -19,6 +21,7 @@ use std::{fs, io};
 use tempfile::TempDir;
 
 pub use file::{Argv, NeedsLogin, Setting, TargetFile};
+pub use install::{Install, Manager};
 pub use launch::Launcher;
 pub use session::{Ask, Session, Signal};
 pub use store::Store;
@@ -32,6 +35,8 @@ pub struct Target {
     pub file: TargetFile,
     /// Where its processes run. None for their own home.
     dir: Option<PathBuf>,
+    /// What `{install}` and `{adapter}` stand for.
+    places: BTreeMap<String, String>,
     /// Reusable adapters that are between worlds. Dropped before `scratch`, which holds their homes.
     idle: Mutex<Vec<Child>>,
     /// Holds every store, home and script of the run.
@@ -58,8 +63,24 @@ impl Target {
         grantlab_suites::TARGETS.documents().map(|(name, _)| name)
     }
 
-    /// A built-in target by its name, or a target file by its path.
+    /// A built-in target by its name, or a target file by its path. After an `@` may come another version of the client,
+    /// or the path of a checkout.
     pub async fn named(name: &str) -> Result<Self, TargetError> {
+        let (file, dir) = Self::read(name)?;
+        Self::new(file, dir).await
+    }
+
+    /// Installs what [`Target::named`] would, and starts nothing. Returns the folder, if there is anything to install.
+    pub async fn install(name: &str) -> Result<Option<String>, TargetError> {
+        Ok(install::places(&Self::read(name)?.0).await?.remove("install"))
+    }
+
+    /// A target's file, and the folder that it is in.
+    fn read(name: &str) -> Result<(TargetFile, Option<PathBuf>), TargetError> {
+        let (name, source) = match name.split_once('@').filter(|_| !Path::new(name).is_file()) {
+            Some((name, source)) => (name, Some(source)),
+            None => (name, None),
+        };
         let path = Path::new(name);
         let (document, dir) = match grantlab_suites::TARGETS.document(name) {
             Some(text) => (Document::new(format!("{name}.toml"), text), None),
@@ -81,7 +102,16 @@ impl Target {
         if file.name.is_empty() {
             file.name = path.file_stem().unwrap_or_default().display().to_string();
         }
-        Self::new(file, dir).await
+        match (&file.install, source) {
+            (None, Some(_)) => {
+                return Err(TargetError::Client(format!("{name} has no `install`, so `@` cannot choose its version")));
+            }
+            (Some(_), None) if file.version.is_none() => {
+                return Err(document.error_at("install", "`install` needs the target's `version`").into());
+            }
+            _ => file.version = source.map(str::to_owned).or(file.version),
+        }
+        Ok((file, dir))
     }
 
     /// An adapter, from a command line that is split as a shell would split it, and run in the current directory.
@@ -91,15 +121,16 @@ impl Target {
         Self::new(TargetFile { adapter: Some(argv), ..TargetFile::default() }, Some(std::env::current_dir()?)).await
     }
 
-    /// Finds the target's programs and, if it is an adapter, asks what it can do.
+    /// Installs the target, finds its programs and, if it is an adapter, asks what it can do.
     pub async fn new(mut file: TargetFile, dir: Option<PathBuf>) -> Result<Self, TargetError> {
+        let places = install::places(&file).await?;
         for argv in file.commands_mut() {
-            argv[0] = find_program(&argv[0], dir.as_deref())?;
+            argv[0] = find_program(&launch::fill(&argv[0], &places), dir.as_deref())?;
         }
         let scratch =
             tempfile::Builder::new().prefix("grantlab-").permissions(PermissionsExt::from_mode(0o700)).tempdir()?;
         browser::install(&scratch.path().join("bin"))?;
-        let mut target = Self { file, dir, idle: Mutex::default(), scratch };
+        let mut target = Self { file, dir, places, idle: Mutex::default(), scratch };
         if target.file.adapter.is_some() {
             let (hello, child) = Launcher::detached(&target)?.greet().await?;
             hello.describe(&mut target.file);
