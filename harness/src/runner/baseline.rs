@@ -139,3 +139,37 @@ fn failures(case: &Case) -> impl Iterator<Item = (Option<String>, String)> {
     let doubt = (case.verdict == Verdict::Inconclusive).then(|| (None, case.reason.clone().unwrap_or_default()));
     case.findings.iter().map(|finding| (Some(finding.rule.clone()), finding.message.clone())).chain(doubt)
 }
+
+#[cfg(test)]
+mod tests {
+    use grantlab_reports::Finding;
+
+    use super::*;
+
+    fn report_failing(id: &str, rule: &str) -> Report {
+        let finding = Finding {
+            rule: rule.into(),
+            level: Level::Practice,
+            message: "m".into(),
+            witnesses: vec![],
+            accepted: false,
+        };
+        Report {
+            cases: vec![Case { id: id.into(), verdict: Verdict::Fail, findings: vec![finding], ..Case::default() }],
+            ..Report::default()
+        }
+    }
+
+    #[test]
+    fn a_generated_failure_is_known_by_its_rule_alone() {
+        let baseline = Baseline::default().updated(&report_failing("fence/overlap", "fence.no-replay"));
+        let passes = |id, rule| {
+            let mut report = report_failing(id, rule);
+            baseline.apply(&mut report, Level::Practice);
+            report.passes_gate()
+        };
+        assert!(passes("generated/fence.no-replay", "fence.no-replay"));
+        assert!(!passes("generated/fence.crash", "fence.crash"));
+        assert!(!passes("fence/stale-copy", "fence.no-replay"));
+    }
+}

@@ -180,3 +180,45 @@ impl Dialect for Adapter {
         self.reusable && matches!(self.phase, Phase::Open) && self.asked.is_empty() && self.queued.is_empty()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::{Config, RngSeed};
+
+    use super::*;
+
+    fn line() -> impl Strategy<Value = String> {
+        let event = prop::sample::select(&["ok", "error", "needs_login", "authorize", "hello", "news", ""][..]);
+        let id = prop_oneof![(0..6u64).prop_map(Value::from), Just(Value::Null), ".{0,3}".prop_map(Value::from)];
+        let message =
+            (event, id, ".{0,8}").prop_map(|(event, id, text)| json!({"event": event, "id": id, "message": text}));
+        prop_oneof![9 => message.prop_map(|message| message.to_string()), 1 => ".{0,20}"]
+    }
+
+    proptest! {
+        #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+
+        #[test]
+        fn whatever_an_adapter_prints_no_ask_is_answered_twice_or_unsent(parallel: bool, lines in prop::collection::vec(line(), 0..24)) {
+            let file = TargetFile { adapter: Some(Vec::new()), features: parallel.then(|| "parallel".to_owned()).into_iter().collect(), ..TargetFile::default() };
+            let mut talk = Talk::default();
+            let mut adapter = Adapter::new(&file, json!({"op": "open"}), true, &mut talk);
+            (0..4).for_each(|id| adapter.ask(Ask { id, task: Task::Call, tool: "whoami".into() }, &mut talk));
+            let mut answered = Vec::new();
+            for line in lines {
+                let sent = talk.outbox.len() - 1;
+                if adapter.hear(&line, &mut talk).is_err() {
+                    break;
+                }
+                for signal in talk.signals.drain(..) {
+                    if let Signal::Answer(id, _) = signal {
+                        prop_assert!(id < sent && !answered.contains(&id));
+                        answered.push(id);
+                    }
+                }
+                prop_assert!(parallel || talk.outbox.len() - 1 <= answered.len() + 1);
+            }
+        }
+    }
+}

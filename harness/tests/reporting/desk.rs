@@ -58,4 +58,4 @@ impl Ran {
     }
 }
 
-const GRANTLAB: &str = env!("CARGO_BIN_EXE_grantlab");
+pub const GRANTLAB: &str = env!("CARGO_BIN_EXE_grantlab");
