@@ -16,6 +16,13 @@ lint:
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 
+# The long form of what `test` samples.
+soak: build
+	cargo test --locked --release --workspace -- --ignored --test-threads 1
+	$(BIN)/grantlab run --slow
+	$(BIN)/grantlab explore --processes 3
+	$(BIN)/grantlab fuzz --plans 10000
+
 .PHONY: web
 
 # The browser tests. They need Node.js, and Chromium on PATH or in $CHROMIUM.

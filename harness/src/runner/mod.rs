@@ -42,7 +42,7 @@ pub struct Runner {
 
 impl Default for Options {
     fn default() -> Self {
-        Self { jobs: 128, revision: Revision::default(), shrink_time: Duration::from_secs(20) }
+        Self { jobs: 128, revision: Revision::default(), shrink_time: Duration::from_secs(30) }
     }
 }
 

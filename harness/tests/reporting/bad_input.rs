@@ -8,7 +8,7 @@ use rustix::process::{Pid, Signal};
 
 use crate::desk::{Desk, GRANTLAB};
 
-const HELLO: &str = r#"echo '{"event":"hello","protocol":1,"timeout":1}'; read open; echo '{"event":"ok"}'"#;
+const HELLO: &str = r#"echo '{"event":"hello","protocol":1,"timeout":600}'; read open; echo '{"event":"ok"}'"#;
 
 fn with_adapter(script: &str) -> (Desk, &'static str) {
     let desk = Desk::new();
@@ -75,10 +75,11 @@ fn a_client_that_crashes_hangs_or_babbles_gets_a_verdict_that_says_so() {
         ("read login; echo 'out of memory' >&2; exit 9", "out of memory"),
         ("read login; sleep 600", "login hung"),
         ("read login; echo 'Logging in...'; cat", "not a JSON object: Logging in..."),
-        ("read login; yes >&2", "login "),
+        ("read login; yes $(seq 500) >&2", "printed without end"),
     ];
     for (script, words) in behaviours {
-        let (desk, line) = with_adapter(&format!("{HELLO}; {script}"));
+        let hello = if script.contains("sleep") { HELLO.replace("600", "1") } else { HELLO.to_owned() };
+        let (desk, line) = with_adapter(&format!("{hello}; {script}"));
         let ran = desk.grantlab(line);
         ran.expect(1, words);
         ran.expect(1, "transport/plain-login");
@@ -97,8 +98,8 @@ fn an_interrupt_leaves_no_process_and_no_store() {
     let desk = Desk::new();
     let scratch = desk.path().join("tmp");
     fs::create_dir(&scratch).unwrap();
-    let hello = HELLO.replace(":1}", ":600}");
-    desk.write("adapter.sh", &format!("{hello}; read login; sleep 600 & echo $$ $! > new; mv new pids; wait"));
+
+    desk.write("adapter.sh", &format!("{HELLO}; read login; sleep 600 & echo $$ $! > new; mv new pids; wait"));
     let mut command = Command::new(GRANTLAB);
     command.args(["run", "--adapter", "sh adapter.sh"]).current_dir(desk.path()).env("TMPDIR", &scratch);
     let mut harness = command.stderr(Stdio::null()).spawn().unwrap();
