@@ -3,9 +3,10 @@
 use serde::{Deserialize, Serialize};
 use url::Url;
 
+use super::OFFLINE_ACCESS;
 use crate::error::{ErrorKind, Result, error};
 use crate::net::is_loopback;
-use crate::oauth::{Discovered, Expected, Stray};
+use crate::oauth::{Discovered, Expected, Scopes, Stray};
 use crate::secret::unguessable;
 use crate::server::to_the_end;
 use crate::store::{Login, now};
@@ -80,6 +81,7 @@ impl Server {
             ("code_challenge_method", Some("S256")),
             ("resource", self.resource_of(&login.binding)),
             ("scope", scope.as_deref()),
+            ("prompt", self.must_ask_consent(&login, &endpoint).then_some("consent")),
         ];
         let oauth = &self.settings().oauth;
         Ok(PendingLogin {
@@ -160,6 +162,17 @@ impl Server {
         if self.store().pending::<PendingLogin>().is_ok_and(|pending| pending.is_some_and(|it| it.is_expired())) {
             let _ = self.store().remove_pending();
         }
+    }
+
+    /// An OpenID provider may ignore `offline_access` without `prompt=consent` (OpenID Connect Core §11), and then
+    /// issues no refresh token, as oidc-provider does. Entra can refuse that prompt. No member of the metadata says
+    /// which kind an issuer is, but the former publishes `claim_types_supported` and the latter does not.
+    fn must_ask_consent(&self, login: &Login, endpoint: &Url) -> bool {
+        let is_chosen = self.settings().oauth.authorize_params.iter().any(|(name, _)| name == "prompt")
+            || endpoint.query_pairs().any(|(name, _)| name == "prompt");
+        login.binding.requested_scope.covers(&Scopes::parse(OFFLINE_ACCESS))
+            && !login.metadata.claim_types_supported.is_empty()
+            && !is_chosen
     }
 
     /// Checks all that can be checked before anything is registered.

@@ -41,6 +41,8 @@ pub(crate) struct Metadata {
     pub(crate) token_endpoint_auth_methods_supported: Vec<String>,
     #[serde(default, deserialize_with = "lenient::list")]
     pub(crate) code_challenge_methods_supported: Vec<String>,
+    #[serde(default, deserialize_with = "lenient::list")]
+    pub(crate) claim_types_supported: Vec<String>,
     #[serde(default, deserialize_with = "lenient::flag")]
     pub(crate) authorization_response_iss_parameter_supported: bool,
     #[serde(default, deserialize_with = "lenient::flag")]
