@@ -128,7 +128,11 @@ impl Home {
     }
 
     pub(crate) fn store(&self, name: &str) -> Store {
-        Store::new(self.dir().join("mcp-tokens"), name)
+        Store::new(self.tokens_dir(), name)
+    }
+
+    pub(crate) fn tokens_dir(&self) -> PathBuf {
+        self.dir().join("mcp-tokens")
     }
 
     /// A command line that acts on this server in this home, from any shell.
@@ -144,7 +148,7 @@ impl Home {
         shlex::try_join(words.iter().copied()).unwrap_or_else(|_| words.join(" "))
     }
 
-    fn stamp(&self) -> Stamp {
+    pub(crate) fn stamp(&self) -> Stamp {
         let of = |file: &Path| fs::metadata(file).ok().map(|about| (about.modified().ok(), about.len()));
         let dir = self.dir();
         [config::FILE, config::ENV_FILE].map(|file| of(&dir.join(file)))
@@ -184,7 +188,7 @@ impl WatchedServer {
     }
 }
 
-type Stamp = [Option<(Option<SystemTime>, u64)>; 2];
+pub(crate) type Stamp = [Option<(Option<SystemTime>, u64)>; 2];
 
 fn usual_root() -> Option<PathBuf> {
     let parent = if cfg!(windows) {

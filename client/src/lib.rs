@@ -18,6 +18,9 @@
 //! # }
 //! ```
 //!
+//! The example uses the login that `mcp-grant login linear --url URL` stored, and shares it with every other process
+//! of this [`Home`]. [`settle`] waits for a refresh that is under way, whose new token an exit would lose.
+//!
 //! | To | Use |
 //! |---|---|
 //! | find, add, enable and list servers | [`Home`] |
@@ -25,11 +28,14 @@
 //! | speak MCP | [`Connection`], or [`proxy()`] for a host on stdio |
 //! | bring your own MCP transport | [`Server::send`], or [`Server::access_token`] |
 //! | see how a server is doing | [`Server::status`] (offline), [`Server::check`], [`Server::diagnose`] |
+//! | keep checking, with a web page | [`Dashboard`] |
 //!
 //! Nothing here opens a browser or reads a terminal. When a person has to act, the error's kind is
 //! [`ErrorKind::LoginNeeded`]. Warnings and traces go to [`tracing`], without secrets.
+//!
 
 mod config;
+mod dashboard;
 mod doctor;
 mod error;
 mod home;
@@ -44,6 +50,7 @@ mod store;
 mod text;
 
 pub use config::{Auth, Flow, OAuthSettings, Protocol, SendResource, Settings, Verification};
+pub use dashboard::{Dashboard, DashboardOptions};
 pub use doctor::{Diagnosis, Step, Verdict};
 pub use error::{Error, ErrorKind, LoginReason, Result};
 pub use home::{Home, WatchedServer};

@@ -93,6 +93,8 @@ pub(super) enum Command {
     },
     /// Serve a remote server to an MCP host on stdin and stdout
     Proxy { name: String },
+    /// Keep checking every server, and serve a web page to sign in from
+    Dashboard(super::dashboard::Args),
     /// Print a completion script for a shell
     Completions { shell: Shell },
 }

@@ -2,6 +2,7 @@
 
 mod args;
 mod browser;
+mod dashboard;
 mod login;
 mod process;
 mod servers;
@@ -61,6 +62,7 @@ async fn dispatch(args: Args) -> anyhow::Result<Exit> {
             mcp_grant::proxy(home.watch(&name)?, io::stdin(), io::stdout()).await?;
             Ok(Exit::Done)
         }
+        Command::Dashboard(args) => dashboard::run(home, args).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Args::command(), env!("CARGO_BIN_NAME"), &mut script);

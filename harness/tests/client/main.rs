@@ -1,5 +1,6 @@
 //! The shipped `mcp-grant` binary against a fake server: what a user does that a case cannot express.
 
+mod dashboard;
 mod desk;
 mod doctor;
 mod files;

@@ -1,0 +1,162 @@
+// The page of `mcp-grant dashboard`, against `grantlab serve`. `SCREENSHOTS=DIR` saves pictures of it.
+
+import assert from "node:assert/strict";
+import { execFileSync, spawn } from "node:child_process";
+import { once } from "node:events";
+import { mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { createServer, request } from "node:http";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { createInterface } from "node:readline";
+import { after, test } from "node:test";
+import { binary, launch } from "./browser.mjs";
+import { serve } from "./server.mjs";
+
+const browser = await launch();
+after(() => browser.close());
+
+test("Sign in logs in through the issuer's consent page, and Disable switches a server off", async (t) => {
+  const lab = await serve(t, "--set", "authorize.consent=page");
+  const oauth = { url: lab.mcp_url, auth: "oauth" };
+  const broken = { url: lab.mcp_url, headers: { Authorization: "Bearer not-a-token" } };
+  const dashboard = await start(t, {
+    linear: oauth,
+    notion: oauth,
+    search: broken,
+    wiki: { ...oauth, enabled: false },
+  });
+  const { page } = dashboard;
+  await page.getByLabel("Access secret").waitFor();
+  await pictures(page, "locked");
+  await unlock(page, "a wrong guess");
+  await page.getByText("That is not the access secret.").waitFor();
+  assert.doesNotMatch(await page.content(), /linear/);
+  await unlock(page, dashboard.secret);
+
+  await press(toast(page, "linear"), "Sign in");
+  await press(page, "Allow");
+  await page.getByText("Signed in to linear.").waitFor();
+  await card(page, "linear").getByText("Healthy").waitFor();
+  assert.equal(page.url(), dashboard.url);
+  assert.equal(await toast(page, "linear").count(), 0);
+  assert.match(dashboard.run("call", "linear", "whoami"), /AT1@A/);
+  assert.ok(!(await page.content()).includes(dashboard.run("token", "linear").trim()));
+  await pictures(page, "servers");
+
+  await press(toast(page, "search"), "Remind me in a day");
+  await toast(page, "search").waitFor({ state: "detached" });
+  await press(toast(page, "notion"), "Disable");
+  await card(page, "notion").getByText("Disabled").waitFor();
+  assert.match(dashboard.run("list"), /notion +disabled/);
+  await page.reload();
+  await card(page, "search").getByText("Failing").waitFor();
+  assert.equal(await page.locator(".toast").count(), 0);
+
+  await press(card(page, "notion"), "Enable");
+  await toast(page, "notion").waitFor();
+  await press(page, "Lock");
+  await page.getByLabel("Access secret").waitFor();
+  assert.doesNotMatch(await page.content(), /linear/);
+});
+
+test("a sign-in comes back through a reverse proxy, even to a page that is still locked", async (t) => {
+  const lab = await serve(t);
+  const proxy = createServer().listen(0, "127.0.0.1");
+  t.after(() => proxy.close().closeAllConnections());
+  await once(proxy, "listening");
+  const publicUrl = `http://localhost:${proxy.address().port}/grant/`;
+  const variables = { MCP_GRANT_PUBLIC_URL: publicUrl, MCP_GRANT_DASHBOARD_SECRET: "correct horse battery" };
+  const dashboard = await start(t, { lab: { url: lab.mcp_url, auth: "oauth" } }, variables);
+  proxy.on("request", (from, to) => {
+    const onward = request(from.url.replace("/grant/", dashboard.url), { method: from.method, headers: from.headers });
+    onward.on("response", (reply) => reply.pipe(to.writeHead(reply.statusCode, reply.headers)));
+    from.pipe(onward.on("error", () => to.destroy()));
+  });
+
+  const { page } = dashboard;
+  await unlock(page, dashboard.secret);
+  await press(card(page, "lab"), "Sign in");
+  await page.waitForURL(publicUrl);
+  await unlock(page, dashboard.secret);
+  await page.getByText("Signed in to lab.").waitFor();
+  assert.match(dashboard.run("call", "lab", "whoami"), /AT1@A/);
+});
+
+test("a callback with another issuer's `iss` is refused, and names stay text", async (t) => {
+  const lab = await serve(t, "--set", "authorize.iss=mismatched");
+  const name = "<img src=x>";
+  const { page, secret, run } = await start(t, { [name]: { url: lab.mcp_url, auth: "oauth" } });
+  await unlock(page, secret);
+  await press(card(page, name), "Sign in");
+  await card(page, name).getByText("The sign-in failed: the answer's `iss` is").waitFor();
+  assert.match(run("list"), /needs-login/);
+  assert.equal(await page.locator("img").count(), 0);
+  await pictures(page, "refused");
+});
+
+test("a client with a redirect of its own signs in by a paste", async (t) => {
+  const lab = await serve(t);
+  const oauth = { redirect_host: "localhost" };
+  const { page, secret } = await start(t, { lab: { url: lab.mcp_url, auth: "oauth", oauth } });
+  await unlock(page, secret);
+  await press(card(page, "lab"), "Sign in");
+  const link = await page.getByRole("link", { name: "Open the sign-in page" }).getAttribute("href");
+  await pictures(page, "paste");
+  const callback = (await fetch(link, { redirect: "manual" })).headers.get("location");
+  await page.getByLabel("The address that the browser ended up at").fill(callback);
+  await press(page, "Finish");
+  await card(page, "lab").getByText("Healthy").waitFor();
+});
+
+/** Starts a dashboard in a new home with these servers, and opens its page. */
+async function start(t, servers, variables = {}) {
+  const home = mkdtempSync(join(tmpdir(), "dashboard-"));
+  const entries = Object.entries(servers).map(([name, entry]) => `  "${name}": ${JSON.stringify(entry)}\n`);
+  writeFileSync(join(home, "config.yaml"), `mcp_servers:\n${entries.join("")}`);
+  const env = { MCP_GRANT_HOME: home, ...variables };
+  const child = spawn(binary("mcp-grant"), ["dashboard", "--port", "0"], { env, stdio: ["ignore", "pipe", "ignore"] });
+  const [page, ended] = [browser.newPage({ viewport: { width: 1280, height: 900 } }), once(child, "close")];
+  t.after(async () => {
+    child.kill();
+    await Promise.all([ended, (await page).close()]);
+    rmSync(home, { recursive: true });
+  });
+  const [url] = await Promise.race([once(createInterface(child.stdout), "line"), ended]);
+  await (await page).goto(url);
+  return {
+    page: await page,
+    url,
+    secret: env.MCP_GRANT_DASHBOARD_SECRET ?? readFileSync(join(home, "mcp-tokens/dashboard.secret"), "utf8").trim(),
+    run: (...args) => execFileSync(binary("mcp-grant"), args, { env, encoding: "utf8", stdio: "pipe" }),
+  };
+}
+
+async function unlock(page, secret) {
+  await page.getByLabel("Access secret").fill(secret);
+  await press(page, "Unlock");
+}
+
+function press(within, name) {
+  return within.getByRole("button", { name, exact: true }).click();
+}
+
+function card(page, name) {
+  return page.getByRole("listitem").filter({ has: page.getByRole("heading", { name }) });
+}
+
+function toast(page, name) {
+  return page.locator(".toast").filter({ has: page.locator("strong", { hasText: name }) });
+}
+
+async function pictures(page, name) {
+  if (!process.env.SCREENSHOTS) return;
+  for (const [colorScheme, width] of [
+    ["dark", 390],
+    ["dark", 1280],
+    ["light", 1280],
+  ]) {
+    await page.emulateMedia({ colorScheme });
+    await page.setViewportSize({ width, height: 900 });
+    await page.screenshot({ path: join(process.env.SCREENSHOTS, `dashboard-${name}-${colorScheme}-${width}.png`) });
+  }
+}
