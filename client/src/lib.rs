@@ -33,6 +33,12 @@
 //! Nothing here opens a browser or reads a terminal. When a person has to act, the error's kind is
 //! [`ErrorKind::LoginNeeded`]. Warnings and traces go to [`tracing`], without secrets.
 //!
+//! # With rmcp
+//!
+//! With the feature `rmcp`, `Server::rmcp_transport` gives a client on the official Rust SDK the same guarantees.
+//! It takes the place of rmcp's `auth` feature.
+//!
+#![doc = concat!("```ignore\n", include_str!("../examples/rmcp.rs"), "```")]
 
 mod config;
 mod dashboard;

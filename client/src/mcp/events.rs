@@ -5,12 +5,12 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::StreamExt;
+use futures_util::{Stream, StreamExt};
 use http::header::ACCEPT;
 use http::{HeaderValue, Method, StatusCode};
 use reqwest::Response;
 use serde_json::{Value, json};
-use sse_stream::SseByteStream;
+use sse_stream::{Sse, SseByteStream};
 use tokio::time::{sleep, timeout};
 
 use super::handshake::Session;
@@ -118,20 +118,9 @@ impl Connection {
         awaited: Option<&Value>,
         cursor: &mut Cursor,
     ) -> Result<Option<Message>> {
-        let url = response.url().clone();
-        let unparsed = Arc::new(AtomicUsize::new(0));
-        let counted = unparsed.clone();
-        let chunks = response.bytes_stream().map(move |chunk| {
-            let chunk = chunk.map_err(|cause| net::transport_error(&cause, &url))?;
-            match counted.fetch_add(chunk.len(), Ordering::Relaxed) > LARGEST_MESSAGE {
-                true => Err(net::too_large(&url, LARGEST_MESSAGE)),
-                false => Ok(chunk),
-            }
-        });
-        let mut events = Box::pin(SseByteStream::new(chunks));
+        let mut events = Box::pin(events(response));
         while let Some(event) = events.next().await {
-            let event = event.map_err(|cause| stream_error(&cause))?;
-            unparsed.store(0, Ordering::Relaxed);
+            let event = event?;
             cursor.last_event = event.id.and_then(|id| id.try_into().ok()).or(cursor.last_event.take());
             cursor.retry = event.retry.map(Duration::from_millis).or(cursor.retry);
             let data = event.data.filter(|_| event.event.as_deref().is_none_or(|kind| matches!(kind, "message" | "")));
@@ -160,6 +149,24 @@ impl Connection {
             tracing::debug!("{error}");
         }
     }
+}
+
+/// The events in a response, of which none may be larger than a message.
+pub(super) fn events(response: Response) -> impl Stream<Item = Result<Sse>> {
+    let url = response.url().clone();
+    let unparsed = Arc::new(AtomicUsize::new(0));
+    let counted = unparsed.clone();
+    let chunks = response.bytes_stream().map(move |chunk| {
+        let chunk = chunk.map_err(|cause| net::transport_error(&cause, &url))?;
+        match counted.fetch_add(chunk.len(), Ordering::Relaxed) > LARGEST_MESSAGE {
+            true => Err(net::too_large(&url, LARGEST_MESSAGE)),
+            false => Ok(chunk),
+        }
+    });
+    SseByteStream::new(chunks).map(move |event| {
+        unparsed.store(0, Ordering::Relaxed);
+        event.map_err(|cause| stream_error(&cause))
+    })
 }
 
 fn stream_error(cause: &sse_stream::Error) -> Error {

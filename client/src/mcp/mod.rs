@@ -6,6 +6,8 @@ mod events;
 mod handshake;
 mod message;
 mod mirror;
+#[cfg(feature = "rmcp")]
+mod rmcp;
 mod stateless;
 
 pub use calls::Health;
