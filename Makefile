@@ -15,6 +15,7 @@ test:
 lint:
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
+	cargo clippy --locked --workspace --example rmcp --features mcp-grant/rmcp -- -D warnings
 
 # The long form of what `test` samples.
 soak: build
@@ -33,6 +34,14 @@ web: harness/tests/web/node_modules
 harness/tests/web/node_modules: harness/tests/web/package-lock.json
 	cd harness/tests/web && npm ci
 	touch $@
+
+.PHONY: interop
+
+# mcp-grant against other people's programs, the official suite among them. It needs Linux, npm, Python and iproute2.
+interop:
+	cargo build --locked --workspace --bins --example conformance
+	cargo build --locked --workspace --example rmcp --features mcp-grant/rmcp
+	client/tests/interop/run
 
 # An archive for this platform, with both binaries and their shell completions.
 .PHONY: dist

@@ -1,0 +1,41 @@
+// The TypeScript SDK's stdio client as the host of one `mcp-grant proxy`.
+
+import assert from "node:assert/strict";
+import { test } from "node:test";
+import { Client } from "@modelcontextprotocol/client";
+import { StdioClientTransport } from "@modelcontextprotocol/client/stdio";
+import { serve } from "./lab.mjs";
+import { binary, User } from "./user.mjs";
+
+for (const [revision, mode] of [
+  ["2025-11-25", "legacy"],
+  ["2026-07-28", "legacy"],
+  ["2026-07-28", "auto"],
+]) {
+  test(`a host that negotiates "${mode}" outlasts expiries and a revocation at a ${revision} server`, async (t) => {
+    const lab = await serve(t, `mcp.revision=${revision}`);
+    const user = new User(t, lab.url);
+    await user.logIn();
+
+    const host = new Client({ name: "host", version: "1" }, { versionNegotiation: { mode } });
+    const command = binary("mcp-grant");
+    await host.connect(new StdioClientTransport({ command, args: ["proxy", "lab"], env: user.env, stderr: "ignore" }));
+    t.after(() => host.close());
+    const whoami = async () => (await host.callTool({ name: "whoami", arguments: {} })).content[0].text;
+    assert.ok((await host.listTools()).tools.some((tool) => tool.name === "whoami"));
+    assert.equal(await whoami(), "AT1@A");
+
+    await lab.expire();
+    assert.deepEqual(await Promise.all([whoami(), whoami(), whoami()]), ["AT2@A", "AT2@A", "AT2@A"]);
+    user.outliveToken();
+    assert.equal(await whoami(), "AT3@A");
+
+    await lab.revoke();
+    await assert.rejects(whoami, /mcp-grant login lab/);
+    await user.logIn();
+    assert.equal(await whoami(), "AT4@A");
+    await lab.expire();
+    assert.equal(await whoami(), "AT5@A");
+    assert.deepEqual(await lab.brokenRules(), []);
+  });
+}
