@@ -28,12 +28,13 @@ fn is_active(character: char) -> bool {
         || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
 }
 
-/// At most `limit` characters, with an ellipsis where some were cut.
+/// At most `limit` characters. The middle is what goes, since an error's cause tends to come last.
 pub(crate) fn clip(text: &str, limit: usize) -> Cow<'_, str> {
-    match text.chars().nth(limit) {
-        None => Cow::Borrowed(text),
-        Some(_) => text.chars().take(limit.saturating_sub(1)).chain(['…']).collect(),
+    let (length, half) = (text.chars().count(), limit.saturating_sub(1) / 2);
+    if length <= limit {
+        return Cow::Borrowed(text);
     }
+    text.chars().take(half).chain(['…']).chain(text.chars().skip(length - half)).collect()
 }
 
 /// `1 plan`, `10,000 plans`.

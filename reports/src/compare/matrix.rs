@@ -8,6 +8,7 @@ use askama::Template;
 
 use crate::files::save;
 use crate::markdown::{emoji, text, within};
+use crate::summary::{Tally, Vendor};
 use crate::terminal::{BOLD, DIM, mark};
 use crate::text::{clip, plain};
 use crate::{Case, Report, Verdict, html};
@@ -25,7 +26,7 @@ impl<'a> Matrix<'a> {
     /// The columns are in the order of `reports`.
     pub fn of(reports: &'a [Report]) -> Self {
         let vendors = rows(reports, |report| {
-            let cell = |it: crate::summary::Vendor| Row::of(it.name, "", Cell::new(it.tone(), it.word()));
+            let cell = |it: Vendor| Row::of(it.name, "", Cell::new(it.tone(), it.word()));
             report.vendors().into_iter().map(cell).collect()
         });
         let rules = rows(reports, |report| {
@@ -41,7 +42,7 @@ impl<'a> Matrix<'a> {
             report.cases.iter().filter(is_listed).map(row).collect()
         });
         let sections = [("Vendors", vendors), ("Rules", rules), ("Cases", cases)].map(|(title, mut rows)| {
-            rows.sort_by(|a, b| a.label.cmp(&b.label));
+            rows.sort_by_cached_key(|row| (row.verdict() != Verdict::Fail, row.label.clone()));
             (title, rows)
         });
         Self { reports, summary: rows(reports, summary), sections }
@@ -143,7 +144,7 @@ impl Row {
     }
 
     fn verdict(&self) -> Verdict {
-        self.cells.iter().map(|cell| cell.tone).collect::<crate::summary::Tally>().verdict()
+        self.cells.iter().map(|cell| cell.tone).collect::<Tally>().verdict()
     }
 }
 
@@ -184,7 +185,7 @@ fn summary(report: &Report) -> Vec<Row> {
     let answers = report.answers().map(|answer| Row::of(answer.question, "", Cell::new(answer.verdict, answer.word)));
     let levels = report.levels().map(|(level, tally)| {
         let (tone, text) = match tally.failed {
-            0 if tally.passed == 0 => (Verdict::NotApplicable, "not tested".to_owned()),
+            0 if tally.passed == 0 => (Verdict::NotApplicable, "Not tested".to_owned()),
             0 => (Verdict::Pass, format!("{} held", tally.passed)),
             failed => (Verdict::Fail, format!("{failed} broken, {} held", tally.passed)),
         };

@@ -133,7 +133,7 @@ pub(crate) fn mark(verdict: Verdict) -> String {
     let (style, sign) = match verdict {
         Verdict::Pass => (GREEN, '✓'),
         Verdict::Fail => (RED, '✗'),
-        Verdict::Inconclusive => (YELLOW, '?'),
+        Verdict::Inconclusive => (YELLOW, '!'),
         Verdict::NotApplicable => (DIM, '–'),
     };
     format!("{style}{sign}{style:#}")

@@ -102,4 +102,4 @@ impl Case {
 
 const MOST_WITNESSES: usize = 8;
 const MOST_LOG_LINES: usize = 6;
-const WIDEST: usize = 240;
+const WIDEST: usize = 160;

@@ -17,21 +17,26 @@ pub(super) fn essentials(timeline: &[Entry], findings: &[&Finding]) -> HashSet<u
     let codes: HashSet<_> = timeline.iter().filter(|it| is_witness(it)).flat_map(|it| symbols(it, "CODE")).collect();
     let moves_grant =
         |entry| symbols(entry, "RT").next().is_some() || symbols(entry, "CODE").any(|it| codes.contains(it));
+    // Until the plan first interferes, the processes only log in and make calls that work.
+    let is_uneventful = |entry: &&Entry| matches!(entry.kind, EntryKind::Request | EntryKind::Reply | EntryKind::Note);
+    let warm_up = timeline.iter().take_while(|entry| is_uneventful(entry) && !is_witness(entry)).count();
     let blames_a_message = timeline.iter().any(|entry| is_witness(entry) && entry.to.is_some());
     let lead_in = end.saturating_sub(if blames_a_message { 0 } else { LEAD_IN });
 
     let mut exchanges: HashSet<_> =
         timeline.iter().rev().filter(|it| is_witness(it)).take(MOST).map(exchange).collect();
     for (place, entry) in timeline[..end].iter().enumerate().rev() {
-        let is_routine = matches!(entry.kind, EntryKind::Request | EntryKind::Reply);
+        let is_routine = match entry.kind {
+            EntryKind::Request | EntryKind::Reply => true,
+            EntryKind::Note => place < warm_up,
+            _ => false,
+        };
         let matters = !is_routine || place >= lead_in || moves_grant(entry);
         if matters && exchanges.len() < MOST {
             exchanges.insert(exchange(entry));
         }
     }
-    let picked = timeline.iter().filter(|entry| exchanges.contains(&exchange(entry)));
-    let is_prologue = |entry: &&Entry| climax.is_some() && entry.kind == EntryKind::Note && !is_witness(entry);
-    picked.skip_while(is_prologue).map(|entry| entry.seq).collect()
+    timeline.iter().filter(|entry| exchanges.contains(&exchange(entry))).map(|entry| entry.seq).collect()
 }
 
 /// How many entries, from the last witness on, it takes to show what came of it.
