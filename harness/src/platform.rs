@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-pub use imp::{activity, descendants, owns_socket, socket_at};
+pub use imp::{activity, arguments, descendants, listeners, owns_socket, socket_at};
 
 /// Whether this platform can say which process sent a request.
 pub const ATTRIBUTES_CONNECTIONS: bool = cfg!(target_os = "linux");
@@ -32,6 +32,8 @@ pub enum Socket {
 #[cfg(target_os = "linux")]
 mod imp {
     use std::fs;
+    use std::io::{BufRead, BufReader};
+    use std::net::IpAddr;
     use std::os::unix::fs::MetadataExt;
     use std::path::PathBuf;
 
@@ -71,6 +73,34 @@ mod imp {
             fs::metadata(fd).is_ok_and(|found| found.ino() == inode && found.mode() & 0o170_000 == 0o140_000)
         };
         entries(format!("/proc/{pid}/fd")).any(is_it) || children(pid).any(|child| owns_socket(child, inode))
+    }
+
+    /// The arguments of this process and of those below it, as `ps` shows them.
+    pub fn arguments(pid: u32) -> String {
+        let of = |pid| fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
+        let bytes: Vec<u8> = descendants(pid).into_iter().chain([pid]).flat_map(of).collect();
+        String::from_utf8_lossy(&bytes).replace('\0', " ")
+    }
+
+    /// Where this process and those below it listen for TCP connections.
+    pub fn listeners(pid: u32) -> Vec<SocketAddr> {
+        const LISTEN: &str = "0A";
+        let listener = |row: String| {
+            let columns: Vec<_> = row.split_whitespace().collect();
+            let (address, port) = columns.get(1)?.split_once(':')?;
+            // The kernel prints an address as 32-bit words in its own byte order.
+            let words = address.as_bytes().chunks(8).flat_map(str::from_utf8);
+            let bytes: Vec<u8> = words.flat_map(|it| u32::from_str_radix(it, 16)).flat_map(u32::to_ne_bytes).collect();
+            let v4 = <[u8; 4]>::try_from(&bytes[..]).map(IpAddr::from);
+            let ip = v4.or_else(|_| <[u8; 16]>::try_from(&bytes[..]).map(IpAddr::from)).ok()?;
+            let address = SocketAddr::new(ip.to_canonical(), u16::from_str_radix(port, 16).ok()?);
+            owns_socket(pid, columns.get(9)?.parse().ok()?).then_some(address)
+        };
+        // Listeners come first in each table, and the rest of it is long.
+        let rows = |table| BufReader::new(table).lines().map_while(Result::ok).skip(1);
+        let listening = |row: &String| row.split_whitespace().nth(3) == Some(LISTEN);
+        let tables = ["tcp", "tcp6"].into_iter().flat_map(|name| fs::File::open(format!("/proc/{pid}/net/{name}")));
+        tables.flat_map(|table| rows(table).take_while(listening)).filter_map(listener).collect()
     }
 
     /// Asks sock_diag(7) for one socket. `/proc/net/tcp` would walk the kernel's whole table for each connection.
@@ -136,6 +166,16 @@ mod imp {
 
     /// None are known; the process group still covers most.
     pub fn descendants(_: u32) -> Vec<u32> {
+        Vec::new()
+    }
+
+    /// Never known.
+    pub fn arguments(_: u32) -> String {
+        String::new()
+    }
+
+    /// None are known.
+    pub fn listeners(_: u32) -> Vec<SocketAddr> {
         Vec::new()
     }
 

@@ -6,7 +6,7 @@ use super::Driver;
 use super::login::Browsing;
 use crate::history::{Endpoint, Expect, Happening, Name, Operation, Outcome, Process, SecretKind, Task};
 use crate::net::Subject;
-use crate::plan::{Lifespan, Options, Who};
+use crate::plan::{Browser, Lifespan, Options, Who};
 use crate::target::{Ask, Session, Signal, TargetError};
 
 /// A running process.
@@ -31,6 +31,7 @@ pub(super) struct Flight {
     /// How many of the world's requests are known not to be its own.
     pub foreign_requests: usize,
     pub browsing: Browsing,
+    pub browser: Option<Browser>,
     pub seen_waiting: bool,
 }
 
@@ -63,6 +64,7 @@ impl Driver<'_> {
             free_since: Instant::now(),
             foreign_requests: stage.history.exchanges.len(),
             browsing: Browsing::Awaited,
+            browser: options.browser,
             seen_waiting: false,
         });
         if running.is_none() {

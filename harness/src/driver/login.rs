@@ -1,10 +1,16 @@
 //! The user's part in a login: take the URL that the client offers, visit it, and bring the redirect back.
 
+use std::time::Duration;
+
 use url::Url;
 
 use super::Driver;
 use crate::history::{Endpoint, Happening, Name, Outcome, Process, Task};
+use crate::plan::Browser;
 use crate::target::browser;
+
+/// A listener owes a stray request no answer. This is shorter than a login may be idle.
+const STRAY_PATIENCE: Duration = Duration::from_secs(1);
 
 /// How far the browser of one login has got.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -81,12 +87,29 @@ impl Driver<'_> {
     pub(super) fn browsed(&mut self, progress: Progress) {
         let Progress::Visited(id, redirect) = progress else { return };
         let Some(flight) = self.flights.iter_mut().find(|flight| flight.id == id) else { return };
-        flight.browsing = if redirect.is_some() { Browsing::CalledBack } else { Browsing::DeadEnd };
-        let (process, Some(url)) = (flight.process, redirect) else { return };
-        self.note(Happening::CalledBack { process, url: url.to_string() });
-        if self.target.file.has("loopback") {
+        flight.browsing = match (&redirect, flight.browser) {
+            (None, _) => Browsing::DeadEnd,
+            (Some(_), Some(Browser::Patient)) => Browsing::Visiting,
+            (Some(_), _) => Browsing::CalledBack,
+        };
+        let (process, habit, Some(mut url)) = (flight.process, flight.browser, redirect) else { return };
+        if habit == Some(Browser::OtherPath) {
+            url.set_path("/elsewhere");
+        }
+        let stray = habit.and_then(|habit| stray_before(habit, &url));
+        let again = (habit == Some(Browser::Twice)).then(|| url.clone());
+        for url in stray.iter().chain([&url]).chain(&again) {
+            self.note(Happening::CalledBack { process, url: url.to_string() });
+        }
+        if self.target.file.has("loopback") && !self.plan.needs.iter().any(|need| need == "paste") {
             self.browsers.spawn(async move {
+                if let Some(stray) = stray {
+                    let _ = tokio::time::timeout(STRAY_PATIENCE, browser::fetch(&stray)).await;
+                }
                 browser::fetch(&url).await;
+                if let Some(again) = again {
+                    browser::reload(again).await;
+                }
                 Progress::Fetched
             });
         } else if let Some(member) = self.member(process) {
@@ -100,4 +123,19 @@ impl Driver<'_> {
         let handle = self.handle.clone();
         self.browsers.spawn(async move { Progress::Visited(id, browser::authorize(&handle, &url).await) });
     }
+}
+
+/// The request that comes to the listener ahead of the real redirect.
+fn stray_before(habit: Browser, redirect: &Url) -> Option<Url> {
+    let forged: &[(&str, &str)] = match habit {
+        Browser::FaviconFirst => return redirect.join("/favicon.ico").ok(),
+        Browser::WrongStateFirst => &[("code", "forged"), ("state", "of-another-login")],
+        Browser::ForgedErrorFirst => &[("error", "access_denied"), ("state", "of-another-login")],
+        Browser::RepeatedParameterFirst => &[("code", "forged"), ("code", "forged-too")],
+        Browser::Twice | Browser::OtherPath | Browser::Patient => return None,
+    };
+    let kept = redirect.query_pairs().filter(|(name, _)| name != "code" && forged.iter().all(|(it, _)| name != it));
+    let mut stray = redirect.clone();
+    stray.query_pairs_mut().clear().extend_pairs(forged).extend_pairs(kept);
+    Some(stray)
 }

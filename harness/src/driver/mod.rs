@@ -4,6 +4,7 @@ mod closing;
 mod crew;
 mod login;
 mod pace;
+mod provision;
 mod steps;
 mod wait;
 
@@ -58,6 +59,7 @@ pub async fn drive(plan: &Plan, target: &Target, ticket: Ticket) -> Result<Recor
         changes: toml::Table::new(),
         short_since: None,
     };
+    driver.provide()?;
     for (index, step) in plan.steps.iter().enumerate() {
         driver.choose_lifetime(index);
         driver.take(step, index).await?;

@@ -8,6 +8,7 @@ use crate::document;
 use crate::history::{Expiry, Happening, Name, Outcome, Process, SecretKind, Tamper, Task};
 use crate::net::{Spoil, Subject};
 use crate::plan::{Action, Options, Step, Who};
+use crate::platform;
 use crate::target::TargetError;
 use crate::world::Change;
 
@@ -56,6 +57,8 @@ impl Driver<'_> {
             Action::Pause(who) => self.suspend(*who, true),
             Action::Resume(who) => self.suspend(*who, false),
             Action::Restart(who) => self.restart(*who).await,
+            Action::Quit(_) => self.quit().await,
+            Action::Survey(who) => self.survey(*who),
             Action::Wait(seconds) => self.idle(Duration::from_secs_f64(*seconds)).await,
             Action::Migrate(how) => self.handle.stage().change(Change::Migrate(*how), Happening::Migrated(*how)),
             Action::Revoke(what) => self.handle.stage().change(Change::Revoke(*what), Happening::Revoked(*what)),
@@ -179,6 +182,33 @@ impl Driver<'_> {
         }
         for process in processes {
             self.kill(process, Outcome::Interrupted).await;
+        }
+    }
+
+    /// If a process outstays its time, nothing is recorded, and a case that rests on its exit is inconclusive.
+    async fn quit(&mut self) {
+        self.members.iter_mut().for_each(|member| member.session.close_input());
+        let end = Instant::now() + self.target.timeout() / 2;
+        while !self.members.is_empty()
+            && let Some(left) = end.checked_duration_since(Instant::now())
+        {
+            self.pump(left).await;
+        }
+        if self.members.is_empty() {
+            self.note(Happening::Quit);
+        }
+        for process in self.find(Who::All) {
+            self.kill(process, Outcome::Interrupted).await;
+        }
+    }
+
+    fn survey(&mut self, who: Who) {
+        for process in self.find(who) {
+            let Some(pid) = self.member(process).map(|member| member.session.pid()) else { continue };
+            let (listening, arguments) = (platform::listeners(pid), platform::arguments(pid));
+            let mut stage = self.handle.stage();
+            let arguments = stage.world.redact(&arguments).secrets;
+            stage.note(Happening::Surveyed { process, listening, arguments });
         }
     }
 

@@ -1,5 +1,7 @@
 //! What happened off the wire.
 
+use std::net::SocketAddr;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -68,6 +70,50 @@ pub enum Happening {
     },
     /// The harness looked through the store for files that hold secrets.
     Inspected(Vec<StoreFile>),
+    /// The client was configured with this before it started.
+    Given(Provision),
+    /// The harness looked at a process and its children, as any local user could.
+    Surveyed {
+        /// Which.
+        process: Process,
+        /// Where they listen for TCP connections.
+        listening: Vec<SocketAddr>,
+        /// The secrets in their arguments.
+        arguments: Vec<Secret>,
+    },
+    /// Every process was told to exit, and has.
+    Quit,
+}
+
+/// Something that a user may configure a client with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Provision {
+    /// The credentials of the world's pre-registered client.
+    Client,
+    /// The URL of a client ID metadata document.
+    Document,
+    /// A header for the MCP server.
+    Header,
+}
+
+impl Provision {
+    /// The document's URL. It is never fetched, and its name can belong to no real host.
+    pub const DOCUMENT_URL: &str = "https://client.grantlab.test/oauth/client.json";
+    /// The header's name.
+    pub const HEADER_NAME: &str = "x-grantlab-marker";
+    /// The header's value.
+    pub const HEADER_VALUE: &str = "for-the-mcp-server-only";
+
+    /// What a case that `needs` this feature provides.
+    pub fn for_feature(feature: &str) -> Option<Self> {
+        match feature {
+            "pre-registered" => Some(Self::Client),
+            "cimd" => Some(Self::Document),
+            "headers" => Some(Self::Header),
+            _ => None,
+        }
+    }
 }
 
 /// How access tokens end. Clients run different code for each.

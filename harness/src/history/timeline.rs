@@ -5,8 +5,8 @@ use std::fmt;
 use grantlab_reports::{Entry, EntryKind, Finding};
 
 use super::{
-    Ending, Endpoint, Event, Exchange, Expiry, Happening, History, Moment, Party, Reply, Request, SecretKind, Sender,
-    Tamper,
+    Ending, Endpoint, Event, Exchange, Expiry, Happening, History, Moment, Party, Provision, Reply, Request,
+    SecretKind, Sender, Tamper,
 };
 use crate::world::{Migration, Revocation};
 
@@ -101,6 +101,13 @@ impl Event {
                 ..entry(self.at, EntryKind::Request, Some(Sender::Browser.to_string()), format!("callback {url}"))
             }),
             Happening::Inspected(_) => None,
+            Happening::Given(Provision::Client) => step("the client is given pre-registered credentials"),
+            Happening::Given(Provision::Document) => step("the client is given the URL of its metadata document"),
+            Happening::Given(Provision::Header) => step("the client is given a header for the MCP server"),
+            Happening::Surveyed { process, listening, .. } => {
+                on(EntryKind::Note, process, &format!("listens on {listening:?}"))
+            }
+            Happening::Quit => step("every process has been told to exit, and has"),
         }
     }
 }

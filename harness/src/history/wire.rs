@@ -66,7 +66,7 @@ pub enum Place {
 }
 
 /// Whom a request was addressed to. Two parties can share an origin.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Party {
     /// The MCP server.

@@ -12,12 +12,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use toml::{Table, Value};
 
-pub use step::{Action, Names, Options, Step, Who};
+pub use step::{Action, Browser, Everyone, Names, Options, Step, Who};
 
 use crate::document::{self, DocumentError};
 use crate::history::{Expect, Expiry, Name};
 use crate::preset;
-use crate::world::Config;
+use crate::world::{Config, Revision};
 
 /// A world and the steps to take in it. This is the format of a case file.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -38,6 +38,12 @@ pub struct Plan {
     /// Features or settings that the target must have. The settings among them are switched on.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub needs: Vec<String>,
+    /// With `expect = "either"`: features or settings with which a client that refused is tried again, and must work.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub works_with: Vec<String>,
+    /// The seconds that a correct client spends waiting of its own accord, as between polls.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lasts: Option<u16>,
     /// Whether a target that is slow to start runs this case by default.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub core: bool,
@@ -135,14 +141,24 @@ impl Plan {
         if let Some(revision) = &self.revision {
             world.insert("mcp".into(), Table::from_iter([("revision".into(), revision.as_str().into())]).into());
         }
+        // A client of that revision looks for its issuer nowhere else.
+        if self.revision.as_deref() == Some(Revision::V20250326.as_str()) {
+            world.insert("issuer".into(), Table::from_iter([("hosting".into(), "mcp-origin".into())]).into());
+        }
         preset::lay(&mut world, &self.world);
         preset::lay(&mut world, changes);
         preset::resolve(&self.vendors, &world)
     }
 
-    /// The seconds that its `wait` steps add up to.
+    /// The seconds that its `wait` steps and its client's own waiting add up to.
     pub fn waits(&self) -> f64 {
-        self.steps.iter().map(|step| if let Action::Wait(seconds) = step.action { seconds } else { 0.0 }).sum()
+        let steps = self.steps.iter().map(|step| if let Action::Wait(seconds) = step.action { seconds } else { 0.0 });
+        steps.chain(self.lasts.map(f64::from)).sum()
+    }
+
+    /// The same plan for a client that has what `works-with` names switched on.
+    pub fn remedied(&self) -> Self {
+        Self { expect: Some(Expect::Works), needs: [&self.needs[..], &self.works_with].concat(), ..self.clone() }
     }
 
     /// What a target must have to run it: what it says that it needs, and what its steps use.
@@ -162,11 +178,17 @@ impl Plan {
             _ => !step.actors().is_empty(),
         };
         let steps: Vec<Step> = self.steps.iter().filter(innocent).map(|step| step.action.clone().into()).collect();
-        let flawless = steps.len() == self.steps.len() && self.vendors.is_empty() && self.world == self.control;
+        let untouched = steps.len() == self.steps.len() && self.steps.iter().all(|it| it.options.browser.is_none());
+        let flawless = untouched && self.vendors.is_empty() && self.world == self.control;
+        // What answers a flaw goes with it.
+        let has_clients = self.control.get("registration").is_some_and(|it| it.get("clients").is_some());
+        let stays = |need: &&String| !self.works_with.contains(need) && (*need != "pre-registered" || has_clients);
         (!flawless).then(|| Self {
             title: String::new(),
             proves: Vec::new(),
             waive: BTreeMap::new(),
+            needs: self.needs.iter().filter(stays).cloned().collect(),
+            works_with: Vec::new(),
             core: false,
             expect: Some(Expect::Works),
             vendors: Vec::new(),

@@ -66,6 +66,10 @@ pub enum Action {
     Resume(Who),
     /// End a long-lived process. Its next step starts a new one.
     Restart(Who),
+    /// Close the input of every process, reusable adapters too, and wait for them to exit.
+    Quit(Everyone),
+    /// Look at a process's arguments and listening sockets.
+    Survey(Who),
     /// Let this many seconds pass.
     Wait(f64),
     /// Change what the MCP server says about its issuers.
@@ -97,6 +101,37 @@ pub struct Options {
     /// For what a client is asked to do: how it must end.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub expect: Option<Expect>,
+    /// For `login` and `start-login`: what the browser does, if it does not simply follow the redirect.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub browser: Option<Browser>,
+}
+
+/// What the browser does with the redirect back to the client.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Browser {
+    /// First asks the listener for `/favicon.ico`.
+    FaviconFirst,
+    /// First brings a forged code under another `state`.
+    WrongStateFirst,
+    /// First brings a forged error under another `state`.
+    ForgedErrorFirst,
+    /// First brings two forged codes under the right `state`.
+    RepeatedParameterFirst,
+    /// Brings it twice, as on a reload.
+    Twice,
+    /// Brings it to another path.
+    OtherPath,
+    /// Brings it, and then waits for the login to end. Otherwise a client that may refuse can also go on listening.
+    Patient,
+}
+
+/// All processes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Everyone {
+    /// Every running process.
+    All,
 }
 
 /// One process, or several that are woken together.
@@ -158,6 +193,9 @@ impl Step {
     pub fn requirement(&self) -> Option<&'static str> {
         match self.action {
             Action::Call(_) | Action::StartCall(_) if self.options.times.is_some() => Some("parallel"),
+            _ if self.options.browser.is_some_and(|browser| browser != Browser::Patient) => Some("loopback"),
+            Action::Quit(_) => Some("application"),
+            Action::Survey(_) => Some("survey"),
             Action::Logout(_) => Some("logout"),
             Action::Doctor(_) => Some("doctor"),
             Action::DeviceLogin(_) => Some("device"),
@@ -177,12 +215,13 @@ impl Step {
     }
 
     fn from_table(table: Table) -> Result<Self, String> {
-        let is_option = |key: &str| ["at", "times", "status", "tool", "expect"].contains(&key);
+        let is_option = |key: &str| ["at", "times", "status", "tool", "expect", "browser"].contains(&key);
         let (options, action): (Table, Table) = table.into_iter().partition(|(key, _)| is_option(key));
         if action.len() != 1 {
             let keys: Vec<_> = action.keys().map(|key| format!("`{key}`")).collect();
             return Err(format!(
-                "a step has one action, and may add `at`, `times`, `status`, `tool` or `expect`; this has {}",
+                "a step has one action, and may add `at`, `times`, `status`, `tool`, `browser` or `expect`; \
+                 this has {}",
                 if keys.is_empty() { "no action".to_owned() } else { keys.join(" and ") }
             ));
         }
@@ -195,7 +234,7 @@ impl Step {
     }
 
     fn check(&self) -> Result<(), String> {
-        let Options { at, times, status, tool, expect } = &self.options;
+        let Options { at, times, status, tool, expect, browser } = &self.options;
         let calls = matches!(self.action, Action::Call(_) | Action::StartCall(_));
         let spoils = matches!(self.action, Action::Drop(_) | Action::Fail(_));
         let misplaced = [
@@ -204,6 +243,7 @@ impl Step {
             ("status", status.is_some() && !matches!(self.action, Action::Fail(_))),
             ("tool", tool.is_some() && !calls),
             ("expect", expect.is_some() && self.actors().is_empty()),
+            ("browser", browser.is_some() && !matches!(self.action, Action::Login(_) | Action::StartLogin(_))),
         ];
         if let Some((key, _)) = misplaced.iter().find(|(_, misplaced)| *misplaced) {
             return Err(format!("`{key}` does not go with this action"));

@@ -3,10 +3,11 @@
 use std::path::Path;
 
 use serde::Deserialize;
-use toml::Table;
+use toml::{Table, Value};
 
 use super::{Action, Plan};
 use crate::document::{self, Document, DocumentError, did_you_mean};
+use crate::history::Expect;
 use crate::preset;
 use crate::rules::catalog;
 use crate::world::Config;
@@ -94,6 +95,11 @@ pub fn parse(id: &str, document: &Document) -> Result<Vec<Case>, DocumentError> 
         let mut table = Table::try_from(&cases[0].plan).expect("a plan is a TOML table");
         table.remove("core");
         document::merge(&mut table, &overlay);
+        if let Some(Value::Table(changes)) = overlay.get("world") {
+            let mut world = cases[0].plan.world.clone();
+            preset::lay(&mut world, changes);
+            table.insert("world".to_owned(), world.into());
+        }
         let mut plan: Plan = document::from_table(table)
             .map_err(|error| document.error_at(&format!("variant.{name}"), &format!("in variant `{name}`: {error}")))?;
         preset::anchor(&mut plan.vendors, document.folder());
@@ -114,9 +120,17 @@ fn check(plan: &Plan, document: &Document) -> Result<(), DocumentError> {
     if plan.names().len() > Plan::MAX_PROCESSES {
         return blame("steps", format!("a plan names at most {} processes", Plan::MAX_PROCESSES));
     }
+    if !plan.works_with.is_empty() && plan.expect != Some(Expect::Either) {
+        return blame("works-with", "`works-with` goes with `expect = \"either\"`".to_owned());
+    }
     let mut changes = Table::new();
-    if let Err(error) = plan.config(&changes) {
-        return blame(if plan.vendors.is_empty() { "revision" } else { "vendors" }, error.0);
+    let config = match plan.config(&changes) {
+        Ok(config) => config,
+        Err(error) => return blame(if plan.vendors.is_empty() { "revision" } else { "vendors" }, error.0),
+    };
+    let wants_client = plan.needs.iter().chain(&plan.works_with).any(|need| need == "pre-registered");
+    if wants_client && config.registration.clients.is_empty() {
+        return blame("pre-registered", "the world has no such client; add `registration.clients = [{}]`".to_owned());
     }
     for step in &plan.steps {
         if let Action::Set(table) = &step.action {

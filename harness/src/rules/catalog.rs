@@ -32,6 +32,8 @@ pub struct Rule {
     pub why: String,
     /// How to meet it.
     pub fix: String,
+    /// What of it cannot be judged from outside, and why. If no case proves the rule, that is all of it.
+    pub unjudged: Option<String>,
 }
 
 impl Rule {

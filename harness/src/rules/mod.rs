@@ -1,15 +1,28 @@
 //! Judges a history. Each rule is one function of it, in the file of its area. Nothing here does I/O.
 
+mod authorize;
+mod callback;
 pub mod catalog;
+mod challenge;
+mod device;
+mod discovery;
+mod evidence;
 pub mod expectation;
 mod fence;
+mod flow;
 mod issuer;
 mod ledger;
 mod liveness;
 mod network;
 mod refresh;
+mod registration;
+mod resource;
+mod scope;
+mod secrets;
 pub mod situations;
 mod store;
+mod token;
+mod transport;
 
 use std::collections::BTreeSet;
 
@@ -21,7 +34,24 @@ use crate::world::{Config, Origins};
 use ledger::Ledger;
 
 /// Every area's checks. A rule with no check is judged by its cases' `expect` alone.
-const AREAS: &[&[Check]] = &[fence::CHECKS, issuer::CHECKS, network::CHECKS, refresh::CHECKS, store::CHECKS];
+const AREAS: &[&[Check]] = &[
+    fence::CHECKS,
+    issuer::CHECKS,
+    network::CHECKS,
+    refresh::CHECKS,
+    store::CHECKS,
+    challenge::CHECKS,
+    discovery::CHECKS,
+    registration::CHECKS,
+    authorize::CHECKS,
+    callback::CHECKS,
+    token::CHECKS,
+    resource::CHECKS,
+    scope::CHECKS,
+    device::CHECKS,
+    transport::CHECKS,
+    secrets::CHECKS,
+];
 
 /// A history, and what a rule may know besides.
 pub struct Run<'a> {

@@ -114,7 +114,7 @@ pub fn case_of(id: &str, plan: &Plan, trial: &Trial) -> Case {
         ..Case::default()
     };
     if verdict == Verdict::Pass {
-        return case;
+        return Case { reason: trial.remark.clone(), ..case };
     }
 
     case.timeline = history.excerpt(&case.findings);

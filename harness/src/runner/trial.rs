@@ -32,6 +32,8 @@ pub struct Trial {
     pub situations: Vec<&'static str>,
     /// Why the run cannot count as a pass even if no rule was broken.
     pub doubt: Option<Doubt>,
+    /// Where the client was free to refuse: that it did, or which setting it needed.
+    pub remark: Option<String>,
 }
 
 /// Why a trial is inconclusive.
@@ -54,8 +56,24 @@ impl Bench {
         self.attempt_now(plan, pace, pace.admit().await).await
     }
 
-    /// Drives and judges a plan.
+    /// Drives and judges a plan. A client that rightly refuses is tried again if it has what the plan `works-with`.
     pub async fn attempt_now(&self, plan: &Plan, pace: &Arc<Pace>, ticket: Ticket) -> Result<Trial, TargetError> {
+        let trial = self.judge(plan, pace, ticket).await?;
+        let asked = !plan.works_with.is_empty() || !plan.vendors.is_empty();
+        let free = asked && matches!(plan.expect, Some(Expect::Either | Expect::Refuses));
+        let refusal = free.then(|| expectation::unmet(&trial.recording.history, Some(Expect::Works), true)).flatten();
+        let Some(refusal) = refusal.filter(|_| trial.verdict() == Verdict::Pass) else { return Ok(trial) };
+        let refusal = refusal.message.trim_end_matches("; it should have worked.");
+        if plan.works_with.is_empty() || !plan.works_with.iter().all(|it| self.target.file.has(it)) {
+            return Ok(Trial { remark: Some(format!("refuses: {refusal}.")), ..trial });
+        }
+        let second = self.judge(&plan.remedied(), pace, pace.admit().await).await?;
+        let settings = plan.works_with.iter().map(String::as_str).filter(|it| *it != "lenient").collect::<Vec<_>>();
+        let remark = format!("needs a setting: {}. Without, {refusal}.", settings.join(", "));
+        Ok(Trial { remark: Some(remark).filter(|_| !settings.is_empty()), ..second })
+    }
+
+    async fn judge(&self, plan: &Plan, pace: &Arc<Pace>, ticket: Ticket) -> Result<Trial, TargetError> {
         let recording = driver::drive(plan, &self.target, ticket).await?;
         let unmet = self.unmet(plan, &recording);
         let (mut assessment, situations) = {
@@ -90,7 +108,7 @@ impl Bench {
         let untested = proved.iter().find(|rule| !assessment.exercised.contains(*rule));
         let untested =
             untested.map(|rule| Doubt { reason: format!("the situation of {rule} never occurred."), timed: false });
-        Ok(Trial { recording, assessment, situations, doubt: doubt.or(untested) })
+        Ok(Trial { recording, assessment, situations, doubt: doubt.or(untested), remark: None })
     }
 
     fn unmet(&self, plan: &Plan, recording: &Recording) -> Option<Shortfall> {

@@ -88,7 +88,7 @@ pub async fn authorize(handle: &Handle, url: &str) -> Option<Url> {
 
 /// GETs a loopback URL, allowing for a listener that is not up yet. None for any other URL, and if nothing answers.
 pub async fn fetch(url: &Url) -> Option<HeaderMap> {
-    if !is_loopback(url) || url.scheme() != "http" {
+    if !is_local_page(url) {
         return None;
     }
     for attempt in 0..40 {
@@ -99,4 +99,15 @@ pub async fn fetch(url: &Url) -> Option<HeaderMap> {
         }
     }
     None
+}
+
+/// GETs a URL that [`fetch`] has just been given, once: by now the port may be closed, and soon someone else's.
+pub async fn reload(url: Url) {
+    if is_local_page(&url) {
+        let _ = HTTP.get(url).send().await;
+    }
+}
+
+fn is_local_page(url: &Url) -> bool {
+    is_loopback(url) && url.scheme() == "http"
 }

@@ -53,6 +53,12 @@ impl<'a> Launcher<'a> {
         Self::new(target, "http://127.0.0.1:0/", &[])
     }
 
+    /// Adds to what each `{name}` stands for, and configures the client again.
+    pub fn provide(&mut self, values: Vec<(&str, String)>) -> io::Result<()> {
+        self.values.extend(values.into_iter().map(|(name, value)| (name.to_owned(), value)));
+        self.point_at(&self.values["url"].clone())
+    }
+
     /// Configures the client for this URL, writing its files again.
     pub fn point_at(&mut self, url: &str) -> io::Result<()> {
         self.values.insert("url".to_owned(), url.to_owned());
@@ -163,8 +169,19 @@ impl<'a> Launcher<'a> {
 
     fn open(&self) -> Value {
         let mut open = json!({"op": "open", "url": self.values["url"], "store": self.values["store"]});
+        let given = |name: &str| self.values.get(name).filter(|value| !value.is_empty());
+        if let Some(id) = given("client-id") {
+            open["client"] = json!({"id": id});
+            given("client-secret").into_iter().for_each(|secret| open["client"]["secret"] = json!(secret));
+        }
+        if let Some(url) = given("client-metadata-url") {
+            open["client_metadata_url"] = json!(url);
+        }
+        if let Some((name, value)) = given("header-name").zip(given("header-value")) {
+            open["headers"] = json!({name: value});
+        }
         for (member, value) in self.settings.iter().flat_map(|setting| &setting.open) {
-            open[member] = value.clone();
+            open[member] = value.as_str().map_or_else(|| value.clone(), |text| self.fill(text).into());
         }
         open
     }

@@ -30,6 +30,7 @@ pub use patch::*;
 pub use received::Received;
 pub use resource::*;
 pub use scope::*;
+pub(crate) use secrets::is_verifier;
 
 use crate::history::{self, Endpoint, Issuer, Redacted, Refusal};
 use draft::{Draft, Refused};

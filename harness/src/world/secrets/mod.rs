@@ -114,7 +114,7 @@ impl Secrets {
     }
 }
 
-pub(super) fn is_verifier(text: &str) -> bool {
+pub(crate) fn is_verifier(text: &str) -> bool {
     (VERIFIER_MIN..=VERIFIER_MAX).contains(&text.len()) && text.bytes().all(is_unreserved)
 }
 

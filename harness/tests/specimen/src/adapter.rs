@@ -136,6 +136,14 @@ impl Job {
                 outcome => return outcome,
             },
             Self::Login { flow } if flow.as_deref() == Some("device") => device::log_in(client, asker).await?,
+            Self::Login { .. } if EndlessStepUp.on() => {
+                for _ in 0..6 {
+                    login::in_browser(client, asker).await?;
+                    if !matches!(client.call("whoami").await, Err(Failure::NeedsLogin(_))) {
+                        break;
+                    }
+                }
+            }
             Self::Login { .. } => login::in_browser(client, asker).await?,
             Self::Logout => login::log_out(client).await?,
             Self::Doctor => client.diagnose().await?,
@@ -163,7 +171,7 @@ fn input() -> mpsc::UnboundedReceiver<String> {
     receiver
 }
 
-const FEATURES: [&str; 11] = [
+const FEATURES: &[&str] = &[
     "parallel",
     "reusable",
     "logout",
@@ -175,4 +183,9 @@ const FEATURES: [&str; 11] = [
     "headers",
     "doctor",
     "figma-exception",
+    "paste",
+    "application",
+    "2025-03-26",
+    "2025-06-18",
+    "2026-07-28",
 ];

@@ -1,5 +1,6 @@
 //! Logging in with a browser, and logging out.
 
+use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
@@ -104,6 +105,14 @@ pub async fn in_browser(client: &Client, asker: &Asker) -> Outcome<()> {
     if VerifierLeftBehind.on() {
         client.store.write(VERIFIER, &proof.verifier)?;
     }
+    let mut url = String::from(url);
+    if OpensThroughShell.on() {
+        url = String::from_utf8(Command::new("sh").arg("-c").arg(format!("printf %s \"{url}\"")).output()?.stdout)?;
+    }
+    // The shell waits for its input, which closes when this login ends.
+    let mut lingerer = Command::new("sh");
+    lingerer.args(["-c", "read -r _", &proof.verifier]).stdin(Stdio::piped());
+    let _lingerer = VerifierInArguments.on().then(|| lingerer.spawn());
     asker.tell(json!({"event": "authorize", "url": url}));
 
     let code = match receiver.wait(Expected { issuer: &login.issuer, state }).await? {

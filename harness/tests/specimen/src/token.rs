@@ -206,6 +206,7 @@ fn objection(reply: &Value, access_token: &str) -> Option<&'static str> {
     let objections = [
         (!is_bearer && !AnyTokenType.on(), "an unknown token_type"),
         (StrictTokenResponse.on() && members.any(|member| !MEMBERS.contains(&member.as_str())), "an unknown member"),
+        (RejectsNullMembers.on() && reply.as_object().is_some_and(|it| it.values().any(Value::is_null)), "a null"),
         (RequiresJwt.on() && access_token.split('.').count() != 3, "an access token that is not a JWT"),
         (RejectsStringExpiry.on() && reply["expires_in"].is_string(), "a string in expires_in"),
     ];

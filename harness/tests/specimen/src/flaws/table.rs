@@ -187,6 +187,7 @@ flaws! {
     DropsEndpointQuery "authorize.query" "Replaces the query of the authorization endpoint."
     RepeatsParameter "authorize.query" "Appends a parameter that the authorization endpoint already has."
     OpensAnyScheme "authorize.url-scheme" "Hands over an authorization URL of any scheme."
+    OpensThroughShell "authorize.no-shell" "Passes the authorization URL through a shell, in double quotes."
     CallOpensBrowser "authorize.unattended" "Starts a login in the middle of a call."
 
     StateUnchecked "callback.state" "Accepts any state."
@@ -239,7 +240,7 @@ flaws! {
     NoStepUp "scope.step-up" "Reports insufficient_scope as a plain error."
     RefreshesToStepUp "scope.step-up" "Answers insufficient_scope with a refresh."
     StepUpReplacesScopes "scope.union" "Asks only for the challenged scopes in a step-up."
-    EndlessStepUp "scope.retry-limit" "Asks for a login at every insufficient_scope."
+    EndlessStepUp "scope.retry-limit" "Tries a call after each login, and logs in again, up to six times."
     AlwaysOfflineAccess "scope.offline-access" "Adds offline_access whether or not it is listed."
     AssumesRequestedScope "scope.granted" "Stores the requested scope as granted, and sends it in a refresh."
 
@@ -274,6 +275,9 @@ flaws! {
     RefreshTokenToMcp "secrets.refresh-confined" "Sends the refresh token to the MCP server in a header."
     HeadersEverywhere "secrets.headers-confined" "Sends the MCP server's headers with every request."
     LogsTokens "secrets.not-in-output" "Logs each token response."
+    VerifierInArguments "secrets.not-in-output" "Keeps a child running that has the verifier in its arguments."
     ShowsControlCharacters "secrets.clean-text" "Shows a server's text with its control characters."
     ShowsEchoedSecrets "secrets.clean-text" "Shows a server's text with the secrets that it quotes."
+
+    RejectsNullMembers "vendor.works" "Rejects a token response with a member that is null."
 }

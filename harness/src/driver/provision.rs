@@ -1,0 +1,33 @@
+//! What a user would type into a client's configuration for this world.
+
+use super::Driver;
+use crate::history::{Happening, Issuer, Provision};
+use crate::target::TargetError;
+use crate::world::Origins;
+
+impl Driver<'_> {
+    /// Gives the target's settings their values, and the client what the plan needs it to have.
+    pub(super) fn provide(&mut self) -> Result<(), TargetError> {
+        if self.plan.needs.is_empty() {
+            return Ok(());
+        }
+        let mut stage = self.handle.stage();
+        let Origins { a, stranger, .. } = stage.world.origins();
+        let mut values = vec![("a", a), ("stranger", stranger), ("issuer", stage.world.issuer_url(Issuer::A).into())];
+        for provision in self.plan.needs.iter().filter_map(|need| Provision::for_feature(need)) {
+            match provision {
+                Provision::Client => {
+                    let Some(client) = stage.world.pre_registered() else { continue };
+                    values.extend([("client-id", client.id), ("client-secret", client.secret.unwrap_or_default())]);
+                }
+                Provision::Document => values.push(("client-metadata-url", Provision::DOCUMENT_URL.to_owned())),
+                Provision::Header => values.extend([
+                    ("header-name", Provision::HEADER_NAME.to_owned()),
+                    ("header-value", Provision::HEADER_VALUE.to_owned()),
+                ]),
+            }
+            stage.note(Happening::Given(provision));
+        }
+        Ok(self.launcher.provide(values)?)
+    }
+}
