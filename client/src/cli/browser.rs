@@ -12,6 +12,9 @@ pub(super) fn open(url: &str) -> bool {
     let Some(words) = chosen.or_else(usual_opener).filter(|_| is_attended) else { return false };
     let arguments = words[1..].iter().filter(|word| *word != "%s");
     let mut command = Command::new(&words[0]);
+    // Or Ctrl-C would close a browser that this started.
+    #[cfg(unix)]
+    std::os::unix::process::CommandExt::process_group(&mut command, 0);
     command.args(arguments).arg(url).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().is_ok()
 }
 

@@ -61,7 +61,7 @@ impl Server {
             Whereabouts::Found(found) => *found,
             Whereabouts::Moved(how) => {
                 if fence.still_guards(&grant) {
-                    warn_if_failed(fence.set_aside(&grant));
+                    warn_if_failed(fence.set_aside(&grant, attempt.refused == Some(grant.access())));
                 }
                 return Err(self.login_needed(LoginReason::IssuerChanged, how));
             }

@@ -113,14 +113,25 @@ impl Fence {
         self.commit(new_tokens(issued, &binding.requested_scope, &binding.authority), None)
     }
 
-    /// Takes the refresh token out of the token file, where Hermes would send it to the new issuer.
-    pub(crate) fn set_aside(&self, grant: &Grant) -> Result<()> {
-        let Some(refresh_token) = grant.tokens.refresh_token.clone() else { return Ok(()) };
-        let mut sibling = grant.sibling.clone();
-        sibling.set_aside =
-            Some(SetAside { refresh_token, access_token_sha256: grant.tokens.access_token.fingerprint() });
-        self.stage(Part::Sibling, &sibling)?;
-        self.commit(TokenFile { refresh_token: None, ..grant.tokens.clone() }, None).map(drop)
+    /// Takes the refresh token out of the token file, where Hermes would send it to the new issuer. An access token
+    /// that the server has refused is ended too, so that no process shows it to that server again.
+    pub(crate) fn set_aside(&self, grant: &Grant, is_refused: bool) -> Result<()> {
+        let mut tokens = grant.tokens.clone();
+        let is_ending = is_refused && !grant.access().is_expired();
+        if is_ending {
+            tokens.expires_at = Some(now().floor());
+        }
+        match tokens.refresh_token.take() {
+            Some(refresh_token) => {
+                let mut sibling = grant.sibling.clone();
+                sibling.set_aside =
+                    Some(SetAside { refresh_token, access_token_sha256: tokens.access_token.fingerprint() });
+                self.stage(Part::Sibling, &sibling)?;
+            }
+            None if is_ending => {}
+            None => return Ok(()),
+        }
+        self.commit(tokens, None).map(drop)
     }
 
     pub(crate) fn save_sibling(&self, sibling: &Sibling) -> Result<()> {
