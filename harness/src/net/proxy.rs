@@ -2,13 +2,15 @@
 
 use std::ffi::OsString;
 use std::io;
+use std::net::Ipv4Addr;
 use std::path::Path;
 use std::sync::OnceLock;
 
 use axum::body::Body;
 use http::{Method, Request, Response, StatusCode, Uri};
 use hyper::body::Incoming;
-use tokio::net::TcpStream;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::task::JoinSet;
 
 use super::Handle;
 use super::listener::{answer, converse, refusal, secure};
@@ -26,6 +28,19 @@ pub fn environment(proxy_url: &str, ca_file: &Path) -> Vec<(&'static str, OsStri
         each(&["SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"], ca_file.into()),
     ]
     .concat()
+}
+
+/// A proxy that refuses every request, for clients whose world has no names. It runs until the set is dropped.
+pub async fn dead_end(tasks: &mut JoinSet<()>) -> io::Result<String> {
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
+    let url = format!("http://{}", listener.local_addr()?);
+    tasks.spawn(async move {
+        while let Ok((stream, _)) = listener.accept().await {
+            let refuse = |_| async { Ok(refusal(StatusCode::FORBIDDEN, "grantlab lets nothing leave this machine")) };
+            tokio::spawn(converse(stream, refuse));
+        }
+    });
+    Ok(url)
 }
 
 /// The first byte of a TLS handshake.

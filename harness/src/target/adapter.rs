@@ -79,20 +79,16 @@ pub(super) struct Adapter {
 enum Phase {
     /// `hello` is to come; this is the `open` to send then.
     Starting(Value),
+    /// The answer to the `open` that parked it is to come, and may be any.
+    Parked(Value),
     Opening,
     Open,
 }
 
 impl Adapter {
-    /// `greeted` is for a reused process, which has said `hello` before.
-    pub fn new(file: &TargetFile, open: Value, greeted: bool, talk: &mut Talk) -> Self {
-        let phase = match greeted {
-            true => {
-                talk.send(open);
-                Phase::Opening
-            }
-            false => Phase::Starting(open),
-        };
+    /// `reused` is for a process that has been parked.
+    pub fn new(file: &TargetFile, open: Value, reused: bool) -> Self {
+        let phase = if reused { Phase::Parked(open) } else { Phase::Starting(open) };
         let (parallel, reusable) = (file.has("parallel"), file.has("reusable"));
         Self { phase, parallel, reusable, queued: VecDeque::new(), asked: VecDeque::new() }
     }
@@ -146,6 +142,15 @@ impl Dialect for Adapter {
             return Ok(());
         }
         let text = |member: &str| message[member].as_str().unwrap_or_default().to_owned();
+        if let Phase::Parked(open) = &mut self.phase {
+            if matches!(text("event").as_str(), "ok" | "needs_login" | "error") {
+                // What it has logged so far is about another world.
+                talk.log.clear();
+                talk.send(open.take());
+                self.phase = Phase::Opening;
+            }
+            return Ok(());
+        }
         if !text("message").is_empty() {
             talk.record(&text("message"));
         }

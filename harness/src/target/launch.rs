@@ -6,13 +6,14 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use serde_json::{Value, json};
+use tempfile::TempDir;
 use tokio::process::Command;
 
 use super::adapter::{Adapter, Hello};
 use super::child::{Child, Emission};
 use super::proxy::Proxy;
 use super::session::{Dialect, Talk, json_line};
-use super::{NeedsLogin, Session, Setting, Store, Target, TargetError, browser, command};
+use super::{NOWHERE, NeedsLogin, Session, Setting, Store, Target, TargetError, browser, command};
 use crate::history::Task;
 use crate::net::{proxy, tls};
 
@@ -29,6 +30,15 @@ pub struct Launcher<'a> {
     /// What leads them to the world's proxy and its CA, if the world has names.
     routing: Vec<(&'static str, OsString)>,
     started: usize,
+}
+
+/// A process, with what goes with it from world to world.
+pub(super) struct Started {
+    pub child: Child,
+    /// Where the browser script notes each URL that it launches.
+    pub launches: PathBuf,
+    /// Its home, if it may outlive its world's.
+    pub home: Option<TempDir>,
 }
 
 impl<'a> Launcher<'a> {
@@ -50,7 +60,7 @@ impl<'a> Launcher<'a> {
 
     /// For questions to the client that concern no world.
     pub(super) fn detached(target: &'a Target) -> io::Result<Self> {
-        Self::new(target, "http://127.0.0.1:0/", &[])
+        Self::new(target, NOWHERE, &[])
     }
 
     /// Adds to what each `{name}` stands for, and configures the client again.
@@ -93,12 +103,12 @@ impl<'a> Launcher<'a> {
         let file = &self.target.file;
         // Status 3 is mcp-grant's convention, and no common program's for anything else.
         let needs_login = file.needs_login.clone().unwrap_or(NeedsLogin { exit: Some(3), text: None });
-        let mut talk = Talk::default();
-        let (child, dialect): (_, Box<dyn Dialect>) = match (self.command_for(task, live), &file.adapter, &file.proxy) {
+        let (started, dialect): (_, Box<dyn Dialect>) = match (self.command_for(task, live), &file.adapter, &file.proxy)
+        {
             (Some(argv), ..) => (self.spawn(argv, file.pty)?, Box::new(command::Command::new(needs_login))),
             (None, Some(argv), _) => {
                 let reused = self.may_share_adapters().then(|| self.target.unpark()).flatten();
-                let adapter = Adapter::new(file, self.open(), reused.is_some(), &mut talk);
+                let adapter = Adapter::new(file, self.open(), reused.is_some());
                 (reused.map_or_else(|| self.spawn(argv, false), Ok)?, Box::new(adapter))
             }
             (None, None, Some(argv)) => (self.spawn(argv, false)?, Box::new(Proxy::new(needs_login))),
@@ -106,7 +116,7 @@ impl<'a> Launcher<'a> {
                 return Err(TargetError::Client(format!("{} has no command for a {task}", file.name)));
             }
         };
-        Ok(Session::new(child, dialect, talk, self.launches()))
+        Ok(Session::new(started, dialect))
     }
 
     /// Whether this world's adapters start just like any other's.
@@ -117,13 +127,13 @@ impl<'a> Launcher<'a> {
     }
 
     /// Starts an adapter and reads its `hello`.
-    pub(super) async fn greet(self) -> Result<(Hello, Child), TargetError> {
+    pub(super) async fn greet(self) -> Result<(Hello, Started), TargetError> {
         let argv = self.target.file.adapter.as_deref().unwrap_or_default();
-        let mut child = self.spawn(argv, false)?;
+        let mut started = self.spawn(argv, false)?;
         let mut talk = Talk::default();
         let hello = async {
             loop {
-                match child.next().await {
+                match started.child.next().await {
                     Emission::Stdout(line) => match json_line(&line)? {
                         Some(message) => return Hello::parse(message),
                         None => continue,
@@ -136,7 +146,7 @@ impl<'a> Launcher<'a> {
         let limit = self.target.timeout();
         let silent = || Err(format!("said no `hello` within {} s", limit.as_secs()));
         match tokio::time::timeout(limit, hello).await.unwrap_or_else(|_| silent()) {
-            Ok(hello) => Ok((hello, child)),
+            Ok(hello) => Ok((hello, started)),
             Err(how) => {
                 let words = Some(talk.last_words()).filter(|words| !words.is_empty());
                 let words = words.map(|words| format!("\nits stderr ends: {words:.1000}")).unwrap_or_default();
@@ -147,8 +157,8 @@ impl<'a> Launcher<'a> {
 
     /// The last word of the first line that the version command prints.
     pub(super) async fn version(self) -> Option<String> {
-        let mut child = self.spawn(self.target.file.version_command.as_ref()?, false).ok()?;
-        match tokio::time::timeout(self.target.timeout(), child.next()).await {
+        let mut started = self.spawn(self.target.file.version_command.as_ref()?, false).ok()?;
+        match tokio::time::timeout(self.target.timeout(), started.child.next()).await {
             Ok(Emission::Stdout(line)) => line.split_whitespace().last().map(str::to_owned),
             _ => None,
         }
@@ -186,7 +196,7 @@ impl<'a> Launcher<'a> {
         open
     }
 
-    fn spawn(&self, argv: &[String], pty: bool) -> Result<Child, TargetError> {
+    fn spawn(&self, argv: &[String], pty: bool) -> Result<Started, TargetError> {
         let mut command = match self.disk_full {
             // A limit on file size binds root too, which mode bits do not.
             true => Command::new("/bin/sh"),
@@ -207,21 +217,20 @@ impl<'a> Launcher<'a> {
         // A reusable adapter outlives this world's home.
         let outlives = self.target.file.adapter.as_deref() == Some(argv)
             && (self.target.file.has("reusable") || self.started == 0);
-        let home = match outlives {
-            true => tempfile::Builder::new().prefix("home-").tempdir_in(self.target.scratch.path())?.keep(),
-            false => self.store.home(),
+        let own_home = outlives.then(|| tempfile::tempdir_in(self.target.scratch.path())).transpose()?;
+        let (home, launches) = match &own_home {
+            Some(home) => (home.path().to_owned(), home.path().join(".launched")),
+            None => (self.store.home(), self.store.root().join(format!("launched-{}", self.started))),
         };
         command.env_clear().env("HOME", &home).current_dir(self.target.dir.as_ref().unwrap_or(&home));
-        command.envs(browser::environment(&self.target.scratch.path().join("bin"), &self.launches()));
+        command.envs(browser::environment(&self.target.scratch.path().join("bin"), &launches));
+        command.envs(self.target.confinement.0.iter().cloned());
         let extra = self.target.file.env.iter().chain(self.settings.iter().flat_map(|setting| &setting.env));
         command.envs(extra.map(|(name, value)| (name, self.fill(value))));
         // Last, so that no target file can lead a real name past the proxy.
         command.envs(self.routing.iter().cloned());
-        Child::spawn(command, pty).map_err(|error| TargetError::Client(format!("cannot start {}: {error}", argv[0])))
-    }
-
-    fn launches(&self) -> PathBuf {
-        self.store.root().join(format!("launched-{}", self.started))
+        let unstartable = |error| TargetError::Client(format!("cannot start {}: {error}", argv[0]));
+        Ok(Started { child: Child::spawn(command, pty).map_err(unstartable)?, launches, home: own_home })
     }
 
     fn fill(&self, template: &str) -> String {

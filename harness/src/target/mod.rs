@@ -12,6 +12,7 @@ mod session;
 mod store;
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
@@ -19,6 +20,7 @@ use std::time::Duration;
 use std::{fs, io};
 
 use tempfile::TempDir;
+use tokio::task::JoinSet;
 
 pub use file::{Argv, NeedsLogin, Setting, TargetFile};
 pub use install::{Install, Manager};
@@ -27,7 +29,8 @@ pub use session::{Ask, Session, Signal};
 pub use store::Store;
 
 use crate::document::{Document, DocumentError, did_you_mean};
-use child::Child;
+use crate::net::{self, tls};
+use launch::Started;
 
 /// A client that is ready to be driven.
 pub struct Target {
@@ -38,7 +41,9 @@ pub struct Target {
     /// What `{install}` and `{adapter}` stand for.
     places: BTreeMap<String, String>,
     /// Reusable adapters that are between worlds. Dropped before `scratch`, which holds their homes.
-    idle: Mutex<Vec<Child>>,
+    idle: Mutex<Vec<Started>>,
+    /// What leads its processes to a proxy that refuses everything, and the task of that proxy.
+    confinement: (Vec<(&'static str, OsString)>, JoinSet<()>),
     /// Holds every store, home and script of the run.
     scratch: TempDir,
 }
@@ -130,11 +135,14 @@ impl Target {
         let scratch =
             tempfile::Builder::new().prefix("grantlab-").permissions(PermissionsExt::from_mode(0o700)).tempdir()?;
         browser::install(&scratch.path().join("bin"))?;
-        let mut target = Self { file, dir, places, idle: Mutex::default(), scratch };
+        let (mut tasks, ca_file) = (JoinSet::new(), tls::ca_file(scratch.path())?.into_temp_path());
+        let proxy_url = net::proxy::dead_end(&mut tasks).await?;
+        let confinement = (net::proxy::environment(&proxy_url, &ca_file.keep().map_err(io::Error::from)?), tasks);
+        let mut target = Self { file, dir, places, idle: Mutex::default(), confinement, scratch };
         if target.file.adapter.is_some() {
-            let (hello, child) = Launcher::detached(&target)?.greet().await?;
+            let (hello, started) = Launcher::detached(&target)?.greet().await?;
             hello.describe(&mut target.file);
-            target.park(child);
+            target.park(started);
         }
         if target.file.version.is_none() {
             target.file.version = Launcher::detached(&target)?.version().await;
@@ -157,18 +165,25 @@ impl Target {
         Duration::from_secs(self.file.short_life.unwrap_or(1).into())
     }
 
-    /// Keeps an adapter for another world, if it may be reused.
-    fn park(&self, child: Child) {
-        if self.file.has("reusable") {
-            self.idle.lock().expect("no panic while the pool is locked").push(child);
+    /// Keeps an adapter for another world, if it may be reused. It is opened on a port that cannot be reached, so that it
+    /// forgets its server now: later, its goodbye could reach another world that has been given the same port.
+    fn park(&self, started: Started) {
+        if let Some(home) = started.home.as_ref().filter(|_| self.file.has("reusable")) {
+            started.child.send(&serde_json::json!({"op": "open", "url": NOWHERE, "store": home.path()}).to_string());
+            self.idle.lock().expect("no panic while the pool is locked").push(started);
         }
     }
 
-    fn unpark(&self) -> Option<Child> {
+    fn unpark(&self) -> Option<Started> {
         let mut idle = self.idle.lock().expect("no panic while the pool is locked");
-        std::iter::from_fn(|| idle.pop()).find_map(|mut child| child.is_running().then_some(child))
+        let started = std::iter::from_fn(|| idle.pop()).find_map(|mut it| it.child.is_running().then_some(it))?;
+        let _ = fs::remove_file(&started.launches);
+        Some(started)
     }
 }
+
+/// A URL for a client that is in no world.
+const NOWHERE: &str = "http://127.0.0.1:0/";
 
 /// Looks beside the harness's own binary first, so that a build tests the client that was built with it.
 fn find_program(program: &str, dir: Option<&Path>) -> Result<String, TargetError> {

@@ -1,12 +1,12 @@
 //! One client process and the conversation with it, whichever way it talks.
 
 use std::collections::VecDeque;
-use std::path::PathBuf;
 use std::process::ExitStatus;
 
 use serde_json::Value;
 
-use super::child::{Child, Emission, MAX_LINE, MAX_OUTPUT};
+use super::child::{Emission, MAX_LINE, MAX_OUTPUT};
+use super::launch::Started;
 use super::{Target, browser};
 use crate::history::{Outcome, Task};
 
@@ -15,12 +15,10 @@ const LOG_KEPT: usize = 256 << 10;
 
 /// A running client.
 pub struct Session {
-    child: Child,
+    started: Started,
     dialect: Box<dyn Dialect>,
     talk: Talk,
     printed: usize,
-    /// Where the browser script notes each URL that this process launches.
-    launches: PathBuf,
     launches_seen: usize,
 }
 
@@ -118,13 +116,13 @@ pub(super) fn json_line(line: &str) -> Result<Option<Value>, String> {
 }
 
 impl Session {
-    pub(super) fn new(child: Child, dialect: Box<dyn Dialect>, talk: Talk, launches: PathBuf) -> Self {
-        Self { child, dialect, talk, printed: 0, launches, launches_seen: 0 }
+    pub(super) fn new(started: Started, dialect: Box<dyn Dialect>) -> Self {
+        Self { started, dialect, talk: Talk::default(), printed: 0, launches_seen: 0 }
     }
 
     /// Its process id.
     pub fn pid(&self) -> u32 {
-        self.child.pid()
+        self.started.child.pid()
     }
 
     /// Asks it to do something. The answer comes as a [`Signal`].
@@ -147,17 +145,21 @@ impl Session {
 
     /// Closes its input, which asks it to exit.
     pub fn close_input(&mut self) {
-        self.child.close_input();
+        self.started.child.close_input();
     }
 
     /// Suspends it or lets it go on.
     pub fn suspend(&self, suspended: bool) {
-        self.child.signal(if suspended { rustix::process::Signal::STOP } else { rustix::process::Signal::CONT });
+        self.started.child.signal(if suspended {
+            rustix::process::Signal::STOP
+        } else {
+            rustix::process::Signal::CONT
+        });
     }
 
     /// Looks for browsers that it has launched since the last look. Returns whether there were any.
     pub fn look_for_launches(&mut self) -> bool {
-        let urls = browser::launched(&self.launches).into_iter().skip(self.launches_seen);
+        let urls = browser::launched(&self.started.launches).into_iter().skip(self.launches_seen);
         let offers: Vec<_> = urls.map(|url| Signal::Offer { url, launched: true }).collect();
         self.launches_seen += offers.len();
         let found = !offers.is_empty();
@@ -171,7 +173,7 @@ impl Session {
             if let Some(signal) = self.talk.signals.pop_front() {
                 return signal;
             }
-            let emission = self.child.next().await;
+            let emission = self.started.child.next().await;
             if let Err(how) = self.take_in(emission) {
                 let words = Some(self.talk.last_words()).filter(|words| !words.is_empty());
                 let words = words.map(|words| format!("; its log ends: {words}")).unwrap_or_default();
@@ -183,9 +185,9 @@ impl Session {
 
     /// Kills it, waits until it is dead, and returns its log.
     pub async fn kill(mut self) -> String {
-        self.child.signal(rustix::process::Signal::KILL);
+        self.started.child.signal(rustix::process::Signal::KILL);
         loop {
-            match self.child.next().await {
+            match self.started.child.next().await {
                 Emission::Stderr(line) => self.talk.record(&line),
                 Emission::Stdout(_) => {}
                 Emission::Exited(_) => return self.talk.log,
@@ -200,7 +202,7 @@ impl Session {
 
     /// Keeps the process for another world, and returns its log.
     pub fn park(self, target: &Target) -> String {
-        target.park(self.child);
+        target.park(self.started);
         self.talk.log
     }
 
@@ -230,6 +232,6 @@ impl Session {
     }
 
     fn flush(&mut self) {
-        self.talk.outbox.drain(..).for_each(|line| self.child.send(&line));
+        self.talk.outbox.drain(..).for_each(|line| self.started.child.send(&line));
     }
 }

@@ -50,7 +50,7 @@ impl Client {
     }
 
     pub async fn begin_login(&self) -> Result<AuthorizationSession> {
-        self.connection.lock().await.take();
+        self.close().await;
         if let Some(scope) = self.lacking.lock().await.take() {
             let manager = self.restored_manager().await?;
             let url = manager.request_scope_upgrade(&scope).await?;
@@ -66,11 +66,15 @@ impl Client {
         Ok(AuthorizationSession::new(manager, request).await.map_err(|(_, error)| error)?)
     }
 
-    /// Calls a tool on the open connection. After a failure the next call connects again.
+    pub async fn close(&self) {
+        if let Some(connection) = self.connection.lock().await.take().and_then(Arc::into_inner) {
+            let _ = connection.cancel().await;
+        }
+    }
+
     pub async fn call(&self, tool: String) -> Result<()> {
         let call = async { Ok(self.connection().await?.call_tool(CallToolRequestParams::new(tool)).await?) };
         let Err(error) = call.await else { return Ok(()) };
-        self.connection.lock().await.take();
         let base = self.settings.url.parse()?;
         let asked = challenge(&error).map(|header| WWWAuthenticateParams::parse(header, &base));
         *self.lacking.lock().await = asked.filter(|it| it.is_insufficient_scope()).and_then(|it| it.scope);
@@ -79,10 +83,10 @@ impl Client {
 
     async fn connection(&self) -> Result<Connection> {
         let mut slot = self.connection.lock().await;
-        if let Some(connection) = &*slot {
+        if let Some(connection) = slot.as_ref().filter(|connection| !connection.is_transport_closed()) {
             return Ok(connection.clone());
         }
-        // As rmcp's own default client does, this one sends no session id or token after a redirect.
+        // `AuthClient` wraps a client of its user's making. Like rmcp's default one, this follows no redirect elsewhere.
         let http = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none()).build()?;
         let transport = StreamableHttpClientTransport::with_client(
             AuthClient::new(http, self.restored_manager().await?),

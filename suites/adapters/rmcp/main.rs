@@ -7,32 +7,45 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
-use tokio::io::{AsyncBufReadExt, BufReader};
-use tokio::task::JoinSet;
+use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
 use client::Client;
 use store::FileStore;
 
-#[tokio::main(flavor = "current_thread")]
-async fn main() -> Result<()> {
+fn main() -> Result<()> {
+    #[allow(deprecated, reason = "ring builds several times faster than the default provider")]
     let _ = rustls::crypto::ring::default_provider().install_default();
-    let guarded = std::env::args().any(|argument| argument == "--guarded");
-    let features = ["reusable", "parallel", "pre-registered", "step-up", "2026-07-28"];
+    let features = ["reusable", "parallel", "pre-registered", "cimd", "step-up", "2026-07-28"];
     println!("{}", json!({"event": "hello", "protocol": 1, "name": "rmcp", "features": features}));
 
-    let (mut client, mut login, mut calls) = (None, None, JoinSet::new());
-    let mut lines = BufReader::new(tokio::io::stdin()).lines();
-    while let Some(line) = lines.next_line().await? {
-        let request: Value = serde_json::from_str(&line)?;
+    let (sender, mut requests) = unbounded_channel();
+    std::thread::spawn(move || {
+        let lines = std::io::stdin().lines().map_while(Result::ok);
+        lines.filter_map(|line| serde_json::from_str(&line).ok()).try_for_each(|request| sender.send(request))
+    });
+    let mut next = requests.blocking_recv();
+    while let Some(open) = next {
+        // A runtime for each server, so that no task of rmcp's outlives the next `open`.
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        next = runtime.block_on(serve(open, &mut requests))?;
+        runtime.shutdown_background();
+    }
+    Ok(())
+}
+
+/// Answers the requests for one server. Returns the next `open`, or None at the end of input.
+async fn serve(open: Value, requests: &mut UnboundedReceiver<Value>) -> Result<Option<Value>> {
+    let guarded = std::env::args().any(|argument| argument == "--guarded");
+    let store = FileStore { folder: open["store"].as_str().context("`open` names no store")?.into(), guarded };
+    let client = Arc::new(Client::new(serde_json::from_value(open)?, store));
+    answer(Value::Null, Ok(()));
+
+    let mut login = None;
+    while let Some(request) = requests.recv().await {
         let (id, text) = (request["id"].clone(), |member: &str| request[member].as_str().unwrap_or_default());
         match text("op") {
-            "open" => {
-                calls.shutdown().await;
-                let store = FileStore { folder: text("store").into(), guarded };
-                client = Some(Arc::new(Client::new(serde_json::from_str(&line)?, store)));
-                answer(id, Ok(()));
-            }
-            "login" => match client.as_ref().context("no `open` came first")?.begin_login().await {
+            "open" => return Ok(Some(request)),
+            "login" => match client.begin_login().await {
                 Ok(session) => {
                     println!("{}", json!({"event": "authorize", "url": session.get_authorization_url()}));
                     login = Some((id, session));
@@ -44,13 +57,14 @@ async fn main() -> Result<()> {
                 answer(id, session.handle_callback_url(text("url")).await.map(drop).map_err(Into::into));
             }
             "call" => {
-                let (client, tool) = (client.clone().context("no `open` came first")?, text("tool").to_owned());
-                calls.spawn(async move { answer(id, client.call(tool).await) });
+                let (client, tool) = (client.clone(), text("tool").to_owned());
+                tokio::spawn(async move { answer(id, client.call(tool).await) });
             }
             _ => {}
         }
     }
-    Ok(())
+    client.close().await;
+    Ok(None)
 }
 
 fn answer(id: Value, result: Result<()>) {

@@ -19,7 +19,7 @@ const ESBUILD: &str = "esbuild@0.25.10";
 pub enum Manager {
     /// Makes `{install}` a virtual environment.
     Pip,
-    /// Fills `{install}/node_modules`, and compiles an adapter's `adapter.ts` to `adapter.mjs`.
+    /// Fills `{install}/node_modules`, and compiles each `.ts` file of an adapter to an `.mjs` file.
     Npm,
     /// Builds an adapter that depends on the crate into `{adapter}/bin`.
     Cargo,
@@ -74,9 +74,9 @@ impl Manager {
         match self {
             Self::Pip => Vec::new(),
             Self::Npm => {
-                let options = ["adapter.ts", "--bundle", "--packages=external", "--platform=node", "--format=esm"];
+                let options = ["*.ts", "--bundle", "--packages=external", "--platform=node", "--format=esm"];
                 let esbuild = package.join("node_modules/.bin/esbuild");
-                vec![command(esbuild, &[&options[..], &["--outfile=adapter.mjs"]].concat())]
+                vec![command(esbuild, &[&options[..], &["--outdir=.", "--out-extension:.js=.mjs"]].concat())]
             }
             Self::Cargo => {
                 let mut cargo = command("cargo", &["install", "--debug", "--force", "--path", "."]);
