@@ -4,6 +4,7 @@
 //! [`world`] that [`net`] has put on loopback. The [`history`] of that is judged by the [`rules`]. The [`runner`] does
 //! this for many plans at once, and fills in a report. [`serve`] runs one world for a client of your own.
 
+pub mod checkup;
 pub mod document;
 pub mod driver;
 pub mod history;

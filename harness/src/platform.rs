@@ -1,8 +1,9 @@
 //! What only Linux can tell about other processes. Elsewhere each answer is "unknown", and the harness judges with less.
 
 use std::net::SocketAddr;
+use std::time::Duration;
 
-pub use imp::{activity, arguments, descendants, listeners, owns_socket, socket_at};
+pub use imp::{activity, arguments, descendants, listeners, owns_socket, socket_at, starved};
 
 /// Whether this platform can say which process sent a request.
 pub const ATTRIBUTES_CONNECTIONS: bool = cfg!(target_os = "linux");
@@ -39,7 +40,7 @@ mod imp {
 
     use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, netlink};
 
-    use super::{Activity, Socket, SocketAddr};
+    use super::{Activity, Duration, Socket, SocketAddr};
 
     /// The busiest thing that any thread of this process tree is doing.
     pub fn activity(pid: u32) -> Activity {
@@ -60,6 +61,15 @@ mod imp {
             return own;
         }
         children(pid).map(activity).fold(own, Activity::max)
+    }
+
+    /// The longest that any thread of this process tree has waited for a core, in all its life.
+    pub fn starved(pid: u32) -> Duration {
+        let of_thread = |thread: PathBuf| {
+            let nanoseconds = fs::read_to_string(thread.join("schedstat")).ok()?.split(' ').nth(1)?.parse().ok()?;
+            Some(Duration::from_nanos(nanoseconds))
+        };
+        threads(pid).filter_map(of_thread).chain(children(pid).map(starved)).max().unwrap_or_default()
     }
 
     /// Every process below this one.
@@ -157,11 +167,16 @@ mod imp {
 
 #[cfg(not(target_os = "linux"))]
 mod imp {
-    use super::{Activity, Socket, SocketAddr};
+    use super::{Activity, Duration, Socket, SocketAddr};
 
     /// Always idle, so that only the quiet window decides.
     pub fn activity(_: u32) -> Activity {
         Activity::Idle
+    }
+
+    /// Not known, so a hang is judged by the clock alone.
+    pub fn starved(_: u32) -> Duration {
+        Duration::ZERO
     }
 
     /// None are known; the process group still covers most.

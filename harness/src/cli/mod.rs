@@ -1,7 +1,10 @@
 //! The command line. Each subcommand has a file of its own.
 
+mod client;
 mod completions;
+mod doctor;
 mod explain;
+mod init;
 mod install;
 mod list;
 mod live_log;
@@ -34,6 +37,10 @@ enum Command {
     Report(report::Render),
     /// Run a fake server, with any vendor's quirks, for a client of your own.
     Serve(serve::Serve),
+    /// Write a target file or an adapter skeleton for your client, and a CI workflow.
+    Init(init::Init),
+    /// Check step by step that a client is attached rightly.
+    Doctor(doctor::Doctor),
     /// Install targets into the cache now, so that a later run needs no network.
     Install(install::Install),
     /// List the cases, rules, targets, vendors or quirks.
@@ -56,6 +63,8 @@ pub fn main() -> ExitCode {
         Command::Report(command) => command.run(),
         Command::Completions(command) => command.run(),
         Command::Serve(command) => command.run(),
+        Command::Init(command) => command.run(),
+        Command::Doctor(command) => command.run(),
         Command::Install(command) => command.run(),
         Command::List(command) => command.run(),
         Command::Explain(command) => command.run(),

@@ -21,18 +21,16 @@ use rustix::process::{Resource, Rlimit};
 use serde::de::DeserializeOwned;
 use tokio::signal::unix::{SignalKind, signal};
 
+use super::client::Client;
+
 /// Where counterexamples go when there is no `--out`.
 const FALLBACK_OUT: &str = "grantlab-out";
 const INTERRUPTED: u8 = 130;
 
 #[derive(Args)]
 pub struct Session {
-    /// A built-in target, or a target file.
-    #[arg(long, value_name = "NAME|FILE", default_value = "mcp-grant")]
-    target: String,
-    /// A command that speaks the adapter protocol.
-    #[arg(long, value_name = "COMMAND", conflicts_with = "target")]
-    adapter: Option<String>,
+    #[command(flatten)]
+    client: Client,
     /// The seed of the generated plans [default: 1; random for `fuzz`].
     #[arg(long, value_name = "N")]
     pub seed: Option<u64>,
@@ -124,10 +122,7 @@ impl Session {
     }
 
     async fn judge(&self, seed: u64, choose: impl FnOnce(&Target) -> Work) -> anyhow::Result<Report> {
-        let target = match &self.adapter {
-            Some(command) => Target::adapter(command).await?,
-            None => Target::named(&self.target).await?,
-        };
+        let target = self.client.start().await?;
         let Work { cases, plan, count, until, notes, rerun } = choose(&target);
         let Shard { index, count: shards } = self.shard.unwrap_or(Shard { index: 1, count: 1 });
         let (first, stride) = (index - 1, shards as usize);
@@ -170,10 +165,7 @@ impl Session {
     }
 
     fn with_target(&self, mut words: Vec<String>) -> String {
-        match &self.adapter {
-            Some(command) => words.extend(["--adapter".to_owned(), command.clone()]),
-            None => words.extend(["--target".to_owned(), self.target.clone()]),
-        }
+        words.extend(self.client.arguments());
         if self.revision != Revision::default() {
             words.extend(["--revision", self.revision.as_str()].map(str::to_owned));
         }

@@ -39,7 +39,7 @@ impl Driver<'_> {
         self.note(Happening::Offered { process, url: url.clone(), launched });
         let mut flights = self.flights.iter_mut().filter(|flight| flight.process == process);
         match flights.next() {
-            Some(_) if self.visited.contains(&url) => {}
+            Some(_) if self.visited.contains(&url) || self.target.file.has("one-shot") => {}
             Some(flight) if matches!(flight.browsing, Browsing::Deferred(_)) => {
                 flight.browsing = Browsing::Deferred(Some(url));
             }

@@ -8,12 +8,14 @@ use crate::world::Origins;
 impl Driver<'_> {
     /// Gives the target's settings their values, and the client what the plan needs it to have.
     pub(super) fn provide(&mut self) -> Result<(), TargetError> {
-        if self.plan.needs.is_empty() {
-            return Ok(());
-        }
         let mut stage = self.handle.stage();
         let Origins { a, stranger, .. } = stage.world.origins();
-        let mut values = vec![("a", a), ("stranger", stranger), ("issuer", stage.world.issuer_url(Issuer::A).into())];
+        let mut values = vec![
+            ("revision", stage.world.config().mcp.revision.as_str().to_owned()),
+            ("a", a),
+            ("stranger", stranger),
+            ("issuer", stage.world.issuer_url(Issuer::A).into()),
+        ];
         for provision in self.plan.needs.iter().filter_map(|need| Provision::for_feature(need)) {
             match provision {
                 Provision::Client => {

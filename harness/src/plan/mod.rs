@@ -168,6 +168,21 @@ impl Plan {
         self.needs.iter().map(String::as_str).chain(implied).chain(shared)
     }
 
+    /// Whether it can judge a client that is its own browser, and keeps nothing from one run to the next.
+    pub fn fits_one_run(&self) -> bool {
+        let is_plain = |step: &Step| {
+            let Options { tool, browser, expect, .. } = &step.options;
+            matches!(step.action, Action::Login(_) | Action::Call(_) | Action::Set(_))
+                && (tool.is_none() && browser.is_none() && *expect != Some(Expect::NeedsLogin))
+        };
+        let logins = self.steps.iter().filter(|step| matches!(step.action, Action::Login(_))).count();
+        let about_its_user = |rule: &String| {
+            rule.starts_with("store.") || ["authorize.url-scheme", "authorize.no-shell"].contains(&rule.as_str())
+        };
+        self.steps.iter().all(is_plain)
+            && (logins == 1 && self.expect != Some(Expect::NeedsLogin) && !self.proves.iter().any(about_its_user))
+    }
+
     /// The same plan without its flaws and faults, which a client must manage for an `expect` to say anything about
     /// it. None if it has no flaw or fault.
     pub fn without_flaws(&self) -> Option<Self> {

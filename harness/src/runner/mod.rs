@@ -216,6 +216,9 @@ impl Runner {
         if let Some(feature) = plan.requirements().chain(other).find(|feature| !file.has(feature)) {
             return Some(format!("the target does not declare `{feature}`."));
         }
+        if file.has("one-shot") && !plan.fits_one_run() {
+            return Some("the case takes more than one run of the client, or a browser.".to_owned());
+        }
         let foreign =
             plan.proves.iter().find(|id| catalog::find(id).is_ok_and(|it| it.level_in(revision.as_str()).is_none()));
         foreign.map(|rule| format!("{rule} is no part of revision {}.", revision.as_str()))

@@ -181,7 +181,7 @@ impl<'a> Launcher<'a> {
         let mut open = json!({"op": "open", "url": self.values["url"], "store": self.values["store"]});
         let given = |name: &str| self.values.get(name).filter(|value| !value.is_empty());
         if let Some(id) = given("client-id") {
-            open["client"] = json!({"id": id});
+            open["client"] = json!({"id": id, "issuer": given("issuer")});
             given("client-secret").into_iter().for_each(|secret| open["client"]["secret"] = json!(secret));
         }
         if let Some(url) = given("client-metadata-url") {

@@ -121,9 +121,16 @@ impl Target {
 
     /// An adapter, from a command line that is split as a shell would split it, and run in the current directory.
     pub async fn adapter(command: &str) -> Result<Self, TargetError> {
-        let argv = shlex::split(command).filter(|argv| !argv.is_empty());
-        let argv = argv.ok_or_else(|| TargetError::Client(format!("{command:?} is not a command line")))?;
-        Self::new(TargetFile { adapter: Some(argv), ..TargetFile::default() }, Some(std::env::current_dir()?)).await
+        let file = TargetFile { adapter: Some(split(command)?), ..TargetFile::default() };
+        Self::new(file, Some(std::env::current_dir()?)).await
+    }
+
+    /// A client command written for the official conformance suite, split and run as an adapter's is.
+    pub async fn official(command: &str) -> Result<Self, TargetError> {
+        let mut file: TargetFile = Document::new("official.toml", include_str!("official.toml")).parse()?;
+        file.name = command.to_owned();
+        file.call = Some([split(command)?, vec!["{url}".to_owned()]].concat());
+        Self::new(file, Some(std::env::current_dir()?)).await
     }
 
     /// Installs the target, finds its programs and, if it is an adapter, asks what it can do.
@@ -184,6 +191,11 @@ impl Target {
 
 /// A URL for a client that is in no world.
 const NOWHERE: &str = "http://127.0.0.1:0/";
+
+fn split(command: &str) -> Result<Argv, TargetError> {
+    let argv = shlex::split(command).filter(|argv| !argv.is_empty());
+    argv.ok_or_else(|| TargetError::Client(format!("{command:?} is not a command line")))
+}
 
 /// Looks beside the harness's own binary first, so that a build tests the client that was built with it.
 fn find_program(program: &str, dir: Option<&Path>) -> Result<String, TargetError> {

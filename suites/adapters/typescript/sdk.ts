@@ -90,5 +90,5 @@ class SdkClient implements Client {
   }
 }
 
-const features = ["reusable", "parallel", "pre-registered", "cimd", "step-up", "2026-07-28"];
+const features = ["reusable", "parallel", "pre-registered", "cimd", "step-up", "headers", "2026-07-28"];
 await serve({ name: "typescript-sdk", features }, (settings) => new SdkClient(settings));

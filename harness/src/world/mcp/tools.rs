@@ -34,7 +34,8 @@ impl World {
     fn call(&mut self, params: &Value, token: Option<Claims>) -> Result<Value, Fault> {
         let text = match params["name"].as_str().unwrap_or_default() {
             "echo" => params["arguments"]["text"].as_str().unwrap_or_default().to_owned(),
-            name if name == "whoami" || self.config.scopes.tools.contains_key(name) => {
+            // Clients written for the official suite call its tool, listed or not.
+            name if matches!(name, "whoami" | "test-tool") || self.config.scopes.tools.contains_key(name) => {
                 token.map_or("anonymous".to_owned(), |token| token.secret.to_string())
             }
             _ => return Err(Fault::new(Refusal::NotFound, 200, -32602, "Unknown tool")),

@@ -1,0 +1,118 @@
+//! What one login and the calls after it show about how a client is attached.
+
+use std::time::Duration;
+
+use super::{Check, Health};
+use crate::history::{Endpoint, Happening, History, Operation, Outcome, SecretKind, Task};
+use crate::target::Target;
+
+/// A client that takes longer than this over a cold call makes a full run take minutes.
+const SLOW_START: Duration = Duration::from_millis(300);
+
+/// Each check presumes those before it.
+pub(super) fn checks(target: &Target, history: &History) -> Vec<Check> {
+    let (file, login) = (&target.file, &history.operations[0]);
+    let mut calls = history.operations.iter().filter(|operation| operation.task == Task::Call);
+    let first_call = calls.next().unwrap_or(login);
+    let cold_call = calls.next_back().unwrap_or(first_call);
+    let asked = |endpoint| history.requests_to(endpoint).next().is_some();
+    let step = |passed: bool, summary: &str, operation: &Operation, fix: &str| match passed {
+        true => Check::sound(summary),
+        false => Check::new(Health::Broken, summary, account(history, operation).chain([format!("Fix: {fix}")])),
+    };
+    let by_kind = |adapter, program| if file.adapter.is_some() && file.login.is_none() { adapter } else { program };
+
+    let mut checks = vec![
+        step(
+            !history.exchanges.is_empty(),
+            "it starts, and reaches the server",
+            login,
+            by_kind(
+                "`login` must connect to the `url` that `open` gave.",
+                "put {url} in the command, in `env` or in `files`. If it wants a terminal, set `pty = true`.",
+            ),
+        ),
+        step(
+            asked(Endpoint::Authorize),
+            "the login URL is captured",
+            login,
+            by_kind(
+                "`login` must send an `authorize` event with the URL.",
+                "it must print the URL on one line, or open it with $BROWSER or xdg-open.",
+            ),
+        ),
+        step(
+            history.exchanges.iter().any(|exchange| exchange.issued(SecretKind::Access).is_some()),
+            "the redirect comes back, and the code is redeemed",
+            login,
+            by_kind(
+                "redeem the URL of the `callback` op, or declare `loopback` if the client listens for it.",
+                "if it reads the redirect from stdin and does not listen for it, set `paste = true`.",
+            ),
+        ),
+        step(
+            login.worked(),
+            "the login ends",
+            login,
+            by_kind("answer `ok` at its end.", "it must exit with status 0."),
+        ),
+        step(
+            first_call.worked(),
+            "a call arrives with a token",
+            first_call,
+            "a call must find the login's tokens, in the store or HOME, and make one MCP request with them.",
+        ),
+    ];
+    if file.has("shared-store") {
+        let fix = "keep tokens in the store, or declare `lacks = [\"shared-store\"]`, which leaves out the races.";
+        checks.push(step(cold_call.worked(), "a new process finds the tokens", cold_call, fix));
+    }
+    checks.extend(token_file(target, history));
+    let took = cold_call.end().at.saturating_sub(cold_call.started.at);
+    if took > SLOW_START && !file.slow && !file.has("reusable") {
+        let advice = "Set `slow = true`, or make an adapter `reusable`, to keep a default run short.".to_owned();
+        checks.push(Check::new(Health::Doubtful, format!("a cold call takes {} ms", took.as_millis()), [advice]));
+    }
+    checks
+}
+
+/// Judges a call that had no login before it.
+pub(super) fn asks_for_login(history: &History) -> Check {
+    const SUMMARY: &str = "with no tokens, it asks for a login";
+    let call = &history.operations[0];
+    let (health, advice) = match call.outcome() {
+        Some(Outcome::NeedsLogin(_)) => return Check::sound(SUMMARY),
+        Some(Outcome::Worked) => (Health::Broken, "Fix: a call must not log in by itself."),
+        _ => (Health::Doubtful, "Describe that in `needs-login`, or have the adapter answer `needs_login`."),
+    };
+    Check::new(health, SUMMARY, account(history, call).chain([advice.to_owned()]))
+}
+
+fn token_file(target: &Target, history: &History) -> Option<Check> {
+    let named = target.file.token_file.as_ref()?;
+    let files = history.events.iter().rev().find_map(|event| match &event.what {
+        Happening::Inspected(files) => Some(files),
+        _ => None,
+    })?;
+    let holders = files.iter().filter(|file| file.secrets.iter().any(|secret| secret.kind == SecretKind::Access));
+    let holders: Vec<_> = holders.map(|file| format!("{{{}", file.path.replacen('/', "}/", 1))).collect();
+    let summary = format!("{named} holds the tokens");
+    // A file in which no token can be seen may be encrypted.
+    Some(match holders.is_empty() || holders.iter().any(|it| it == named || *it == format!("{{store}}/{named}")) {
+        true => Check::sound(summary),
+        false => Check::new(Health::Broken, summary, [format!("Fix: `token-file` is {}.", holders.join(" or "))]),
+    })
+}
+
+/// How an operation ended, its last request, and the end of its process's log.
+fn account(history: &History, operation: &Operation) -> impl Iterator<Item = String> + use<> {
+    let outcome = operation.outcome().map(|outcome| format!("The {} {outcome}.", operation.task));
+    let last = history.during(operation).next_back().map(|exchange| {
+        let entries: Vec<_> = exchange.entries().into_iter().map(|entry| entry.text).collect();
+        format!("Its last request: {}", entries.join(" → "))
+    });
+    let log = history.outputs.iter().find(|output| output.process == operation.process);
+    let lines: Vec<_> = log.iter().flat_map(|it| it.log.text.lines()).map(|line| format!("| {line:.200}")).collect();
+    let earlier = lines.len().saturating_sub(8);
+    outcome.into_iter().chain(last).chain(lines.into_iter().skip(earlier))
+}
