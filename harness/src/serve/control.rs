@@ -148,16 +148,27 @@ impl Control {
         state
     }
 
-    /// Keeps the journal up to date. It waits a moment each time, so that a busy server judges in batches.
+    /// Keeps the journal up to date. Each batch is judged along with the exchanges before it, so while requests keep
+    /// coming it waits for a large one.
     pub(super) async fn watch(self) {
+        const PAUSE: Duration = Duration::from_millis(20);
+        const MOST_PAUSES: usize = 10;
+        const LARGE: usize = 1024;
+
+        let recorded = || self.0.handle.stage().history.exchanges.len();
         loop {
             self.0.handle.stirred().await;
-            tokio::time::sleep(Duration::from_millis(25)).await;
+            for _ in 0..MOST_PAUSES {
+                let before = recorded();
+                tokio::time::sleep(PAUSE).await;
+                if recorded() == before || recorded() >= LARGE {
+                    break;
+                }
+            }
             drop(self.journal());
         }
     }
 
-    /// What came before a change is judged by the behaviour that it met.
     fn apply(&self, change: Change, what: Happening) {
         let mut journal = self.journal();
         let mut stage = self.0.handle.stage();

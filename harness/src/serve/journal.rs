@@ -5,9 +5,10 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use grantlab_reports::{Case, FORMAT, Finding, Report, Standing, Target, Verdict};
 
 use super::Line;
-use crate::history::{Endpoint, Exchange, History, Moment};
+use crate::history::{Endpoint, Exchange, Happening, History, Moment};
 use crate::net::Stage;
 use crate::rules::{Assessment, Breach, Run, catalog};
+use crate::world::Config;
 
 type Listener = Box<dyn FnMut(&[Line]) + Send>;
 
@@ -17,7 +18,7 @@ pub(super) struct Journal {
     pub requests: u64,
     /// Everything up to here has been logged and judged.
     seen: Moment,
-    /// Exchanges up to here may have lost what came before them, so no offence among them counts any more.
+    /// Exchanges up to here may have lost what they were judged by, so no offence among them counts any more.
     horizon: Moment,
     lines: VecDeque<Line>,
     numbered: u64,
@@ -36,6 +37,10 @@ impl Journal {
         let mut lines = self.news(stage);
         if lines.is_empty() {
             return;
+        }
+        // What came before a change of behaviour was judged by the behaviour that it met.
+        if stage.history.events_between(self.seen, Moment::NEVER).iter().any(|it| it.what == Happening::Configured) {
+            self.horizon = self.seen;
         }
         let now = stage.now();
         lines.extend(self.judge(stage, now));
@@ -107,7 +112,7 @@ impl Journal {
         let mcp_url = stage.world.mcp_url();
         let (config, origins) = (stage.world.config(), stage.world.origins());
         let Assessment { mut breaches, exercised } =
-            Run::new(&stage.history, config, &origins, &mcp_url).assess(|_| true);
+            Run::new(&stage.history, config, &origins, &mcp_url).assess(|rule| is_sound(rule, config));
         self.exercised.extend(exercised);
 
         // A rule gives only its first breach, which hides later ones. Nobody reads repeats in a flood, so spare the work.
@@ -178,6 +183,17 @@ impl Journal {
         }
         self.lines.extend(lines);
         self.lines.drain(..self.lines.len().saturating_sub(LINES_KEPT));
+    }
+}
+
+/// Whether a rule's check holds without what a case would have arranged for it.
+fn is_sound(rule: &str, config: &Config) -> bool {
+    match rule {
+        // These assume a single grant, and a pre-registered client.
+        "refresh.expiry" | "issuer.static-mismatch" => false,
+        // Another MCP server's URL and metadata are never seen here.
+        "resource.canonical" | "resource.specific" | "resource.verbatim" => config.token.resources.is_empty(),
+        _ => true,
     }
 }
 

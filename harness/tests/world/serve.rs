@@ -61,6 +61,22 @@ async fn a_long_run_keeps_a_short_history_and_still_knows_its_first_token() {
 }
 
 #[tokio::test]
+async fn several_grants_for_a_server_of_the_users_own_raise_no_alarm() {
+    let mut setup = Setup::default();
+    setup.behaviour.set("token.resources", "['https://mine.test/mcp']").unwrap();
+    let server = Server::with(setup).await.unwrap();
+    let http = builder().build().unwrap();
+    for _ in 0..5 {
+        let mut form = server.mint(None).unwrap();
+        (form["grant_type"], form["resource"]) = ("refresh_token".into(), "https://mine.test/mcp".into());
+        form.as_object_mut().unwrap().remove("access_token");
+        let response = http.post(format!("{}/oauth/token", server.urls().issuer)).form(&form).send().await.unwrap();
+        assert_eq!(response.status(), 200);
+    }
+    assert_eq!(server.findings(), []);
+}
+
+#[tokio::test]
 async fn a_held_refresh_waits_for_its_release() {
     let server = Server::start(&[]).await.unwrap();
     let (http, grant) = (builder().build().unwrap(), server.mint(None).unwrap());
