@@ -141,7 +141,11 @@ async fn no_correct_design_is_accused() {
 async fn no_correct_design_is_accused_in_ten_thousand_plans_on_busy_cores() {
     static BUSY: AtomicBool = AtomicBool::new(true);
     for _ in 0..std::thread::available_parallelism().unwrap().get() {
-        std::thread::spawn(|| while BUSY.load(Ordering::Relaxed) {});
+        std::thread::spawn(|| {
+            while BUSY.load(Ordering::Relaxed) {
+                std::hint::spin_loop()
+            }
+        });
     }
     let designs = listing().designs;
     let mut all = Vec::new();
