@@ -36,16 +36,15 @@ impl Explain {
 
 fn about_rule(rule: &Rule, cases: &[Case]) -> String {
     let Rule { id, requirement, source, why, fix, .. } = rule;
-    let level = |level| format!("{level:?}").to_uppercase();
-    let mut levels = level(rule.level);
-    levels.extend(rule.since.iter().map(|since| format!(" from {since}")));
-    levels.extend(rule.until.iter().map(|until| format!(" up to {until}")));
-    levels.extend(rule.earlier.map(|earlier| format!(", {} before", level(earlier))));
-    let proving: Vec<_> =
-        cases.iter().filter(|case| case.plan.proves.contains(id)).map(|case| case.id.as_str()).collect();
+    let proving: Vec<_> = cases
+        .iter()
+        .filter(|case| case.plan.proves.contains(id) && !case.id.contains('+'))
+        .map(|case| case.id.as_str())
+        .collect();
+    let (levels, proving) = (rule.levels(), proving.join(", "));
+    let unjudged = rule.unjudged.as_ref().map(|what| format!("\nNot judged. {what}\n")).unwrap_or_default();
     format!(
-        "{id}  {levels}\n\n{requirement}\n\nWhy:    {why}\nFix:    {fix}\nSource: {source}\nCases:  {}\n",
-        proving.join(", ")
+        "{id}  {levels}\n\n{requirement}\n\nWhy:    {why}\nFix:    {fix}\nSource: {source}\nCases:  {proving}\n{unjudged}"
     )
 }
 

@@ -53,7 +53,8 @@ impl Kind {
             }
             Self::Rules => {
                 let about = |rule: &catalog::Rule| {
-                    format!("{:8}  {}", format!("{:?}", rule.level).to_uppercase(), rule.requirement)
+                    let caveat = if rule.unjudged.is_some() { " (not judged in full)" } else { "" };
+                    format!("{:8}  {}{caveat}", format!("{:?}", rule.level).to_uppercase(), rule.requirement)
                 };
                 catalog::all().map(|rule| (rule.id.clone(), about(rule))).collect()
             }

@@ -46,6 +46,16 @@ impl Rule {
         }
     }
 
+    /// Its level and the revisions that have it, such as `MUST from 2026-07-28, PRACTICE before`.
+    pub fn levels(&self) -> String {
+        let name = |level| format!("{level:?}").to_uppercase();
+        let mut text = name(self.level);
+        text.extend(self.since.iter().map(|since| format!(" from {since}")));
+        text.extend(self.until.iter().map(|until| format!(" up to {until}")));
+        text.extend(self.earlier.map(|earlier| format!(", {} before", name(earlier))));
+        text
+    }
+
     /// A breach of it, as a report has it.
     pub fn finding(&self, revision: &str, breach: &Breach) -> Finding {
         Finding {

@@ -7,7 +7,7 @@ use grantlab_reports::Verdict;
 use tokio::sync::OnceCell;
 
 use crate::driver::{self, Pace, Recording, Ticket};
-use crate::history::Expect;
+use crate::history::{Expect, Provision};
 use crate::plan::Plan;
 use crate::rules::expectation::{self, Shortfall};
 use crate::rules::{self, Assessment, Breach, Run, catalog, situations};
@@ -59,17 +59,18 @@ impl Bench {
     /// Drives and judges a plan. A client that rightly refuses is tried again if it has what the plan `works-with`.
     pub async fn attempt_now(&self, plan: &Plan, pace: &Arc<Pace>, ticket: Ticket) -> Result<Trial, TargetError> {
         let trial = self.judge(plan, pace, ticket).await?;
-        let asked = !plan.works_with.is_empty() || !plan.vendors.is_empty();
+        let asked = !plan.works_with.is_empty() || plan.proves.iter().any(|rule| rule == "vendor.works");
         let free = asked && matches!(plan.expect, Some(Expect::Either | Expect::Refuses));
         let refusal = free.then(|| expectation::unmet(&trial.recording.history, Some(Expect::Works), true)).flatten();
         let Some(refusal) = refusal.filter(|_| trial.verdict() == Verdict::Pass) else { return Ok(trial) };
         let refusal = refusal.message.trim_end_matches("; it should have worked.");
         if plan.works_with.is_empty() || !plan.works_with.iter().all(|it| self.target.file.has(it)) {
-            return Ok(Trial { remark: Some(format!("refuses: {refusal}.")), ..trial });
+            return Ok(Trial { remark: Some(format!("refuses safely: {refusal}.")), ..trial });
         }
         let second = self.judge(&plan.remedied(), pace, pace.admit().await).await?;
-        let settings = plan.works_with.iter().map(String::as_str).filter(|it| *it != "lenient").collect::<Vec<_>>();
-        let remark = format!("needs a setting: {}. Without, {refusal}.", settings.join(", "));
+        let is_setting = |it: &&str| self.target.file.setting.contains_key(*it) || Provision::for_feature(it).is_some();
+        let settings: Vec<_> = plan.works_with.iter().map(String::as_str).filter(is_setting).collect();
+        let remark = format!("needs a setting: {}.", settings.join(", "));
         Ok(Trial { remark: Some(remark).filter(|_| !settings.is_empty()), ..second })
     }
 
