@@ -57,7 +57,8 @@ fn exception_scoped(run: &Run, judgement: &mut Judgement) {
         return;
     };
     judgement.exercised_if(true);
-    let omitted = run.config.authorize.iss_advertised && authorize.reply().is_some_and(|it| it.json["iss"].is_null());
+    let advertised = run.config.authorize.iss_advertised && !run.config.server_metadata.at.is_empty();
+    let omitted = advertised && authorize.reply().is_some_and(|it| it.json["iss"].is_null());
     let mentions_iss = |text: &str| text.split(|c: char| !c.is_alphanumeric()).any(|word| word == "iss");
     // With no operations, nobody saw what the client printed.
     let silent = !run.history.operations.is_empty() && !run.history.outputs.iter().any(|it| mentions_iss(&it.log.text));

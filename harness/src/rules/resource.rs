@@ -32,7 +32,8 @@ fn canonical(run: &Run, judgement: &mut Judgement) {
     each_value(run, judgement, |value, published| match Url::parse(value) {
         Err(_) => Some("is not an absolute URI".to_owned()),
         Ok(url) if url.fragment().is_some() => Some("has a fragment".to_owned()),
-        Ok(_) => (!covers(value, run.mcp_url) && !published.contains(value)).then(|| "is not this MCP server".into()),
+        Ok(_) => (!covers(value, run.mcp_url) && !published.is_empty() && !published.contains(value))
+            .then(|| "is not this MCP server".into()),
     });
 }
 
@@ -51,13 +52,15 @@ fn prm_match(run: &Run, judgement: &mut Judgement) {
 fn specific(run: &Run, judgement: &mut Judgement) {
     let own = run.mcp_url.split('?').next().unwrap_or_default();
     each_value(run, judgement, |value, published| {
-        if published.contains(value) || [own, run.mcp_url].contains(&value) || !covers(value, run.mcp_url) {
+        // A window of a history may have lost the metadata that the value came from.
+        let unknown = published.is_empty() && !run.is_whole();
+        if unknown || published.contains(value) || [own, run.mcp_url].contains(&value) || !covers(value, run.mcp_url) {
             return None;
         }
         match value.strip_suffix('/') {
             Some(bare) if bare == own || published.contains(bare) => Some("has a trailing slash of its own".into()),
             _ if value == own.trim_end_matches('/') || published.contains(&*format!("{value}/")) => None,
-            _ => (run.is_whole() || !published.is_empty()).then(|| format!("is less specific than {own}")),
+            _ => Some(format!("is less specific than {own}")),
         }
     });
 }

@@ -1,5 +1,7 @@
 //! Which scopes a client asks for, at first and in a step-up.
 
+use std::collections::HashMap;
+
 use super::evidence::strings;
 use super::flow::Flow;
 use super::{Check, Judgement, Run};
@@ -16,7 +18,7 @@ pub(super) const CHECKS: &[Check] = &[
     Check::where_staged("scope.union", union),
     Check::where_staged("scope.retry-limit", retry_limit),
     Check::where_staged("scope.offline-access", offline_access),
-    Check::where_staged("scope.granted", |run, it| it.exercised_if(run.sent(&[Endpoint::Refresh]).next().is_some())),
+    Check::where_staged("scope.granted", granted),
 ];
 
 const OFFLINE: &str = "offline_access";
@@ -99,4 +101,18 @@ fn offline_access(run: &Run, judgement: &mut Judgement) {
         let unasked = flow.scopes().contains(&OFFLINE) && offered.into_iter().all(|scope| scope != OFFLINE);
         unasked.then(|| format!("asks for `{OFFLINE}`, which the issuer does not list"))
     });
+}
+
+/// What a client stored shows only in the `scope` of a refresh.
+fn granted(run: &Run, judgement: &mut Judgement) {
+    let mut held = HashMap::new();
+    for grant in run.served(&[Endpoint::Token, Endpoint::Refresh]) {
+        let before = grant.request.secret(SecretKind::Refresh).and_then(|token| held.get(&token).copied());
+        judgement.each((grant.request.endpoint == Endpoint::Refresh).then_some(grant), |refresh| {
+            let (asked, before): (_, &str) = refresh.request.field("scope").zip(before)?;
+            let extra = asked.split(' ').find(|scope| *scope != OFFLINE && before.split(' ').all(|it| it != *scope))?;
+            Some(format!("took `{extra}` for granted, and asked for it in a refresh"))
+        });
+        held.extend(grant.issued(SecretKind::Refresh).zip(before.or(grant.answer()["scope"].as_str())));
+    }
 }

@@ -1,5 +1,6 @@
 //! The fake servers, through their public interfaces.
 
+mod case_reference;
 mod grants;
 mod mcp;
 mod migration;

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 const MARKER: &str = "<!-- The rest is generated: UPDATE_DOCS=1 cargo test --test world reference -->\n";
 
-fn check(page: &str, generated: &str) {
+pub fn check(page: &str, generated: &str) {
     let path = format!("{}/../docs/{page}", env!("CARGO_MANIFEST_DIR"));
     let text = std::fs::read_to_string(&path).unwrap().replace("\r\n", "\n");
     let (written, old) = text.split_once(MARKER).unwrap();
