@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use grantlab::document::Document;
 use grantlab::driver::{self, Pace};
-use grantlab::history::{Endpoint, Task};
+use grantlab::history::{Endpoint, History, Task};
 use grantlab::plan::explore::Scope;
 use grantlab::plan::generate::Generator;
 use grantlab::plan::{Plan, suite};
@@ -82,16 +82,25 @@ fn mcp_grant_passes_a_small_exploration_and_a_few_plans() {
     assert!(coverage.iter().any(|situation| situation.name == "overlap reached" && situation.count > 20));
 }
 
+async fn history_of_mcp_grant(id: &str) -> History {
+    let text = grantlab_suites::TARGETS.document("mcp-grant").unwrap();
+    let binary = std::path::Path::new(GRANTLAB).with_file_name("mcp-grant");
+    let file: TargetFile =
+        Document::new("target", text.replace("[\"mcp-grant\"", &format!("[{binary:?}"))).parse().unwrap();
+    let target = Target::new(file, None).await.unwrap();
+    let case = suite::built_in().unwrap().into_iter().find(|case| case.id == id).unwrap();
+    driver::drive(&case.plan, &target, Pace::new(1).admit().await).await.unwrap().history
+}
+
+#[tokio::test]
+async fn mcp_grant_goes_on_with_its_unexpired_token_after_a_migration() {
+    let history = history_of_mcp_grant("issuer/old-token-still-serves").await;
+    assert!(history.operations.len() > 4 && history.operations.iter().all(|operation| operation.worked()));
+}
+
 #[tokio::test]
 async fn sixteen_processes_that_meet_one_expiry_cause_one_refresh() {
-    let text = grantlab_suites::TARGETS.document("mcp-grant").unwrap();
-    let text =
-        text.replace("[\"mcp-grant\"", &format!("[{:?}", std::path::Path::new(GRANTLAB).with_file_name("mcp-grant")));
-    let file: TargetFile = Document::new("target", text).parse().unwrap();
-    let target = Target::new(file, None).await.unwrap();
-    let case = suite::built_in().unwrap().into_iter().find(|case| case.id == "fence/stampede").unwrap();
-
-    let history = driver::drive(&case.plan, &target, Pace::new(1).admit().await).await.unwrap().history;
+    let history = history_of_mcp_grant("fence/stampede").await;
     let calls: Vec<_> = history.operations.iter().filter(|it| it.task == Task::Call && !it.closing).collect();
     assert_eq!(calls.iter().filter(|call| call.worked()).count(), 16);
     let end = calls.iter().map(|call| call.end()).max().unwrap();
