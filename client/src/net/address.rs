@@ -164,6 +164,16 @@ mod tests {
         }
     }
 
+    #[tokio::test]
+    async fn a_name_that_a_public_server_gave_may_not_resolve_to_this_host() {
+        let boundary = Boundary::new(&Settings::new("https://203.0.113.7").unwrap());
+        let resolves = async || boundary.resolve("localhost".parse().unwrap()).await.is_ok();
+        assert!(resolves().await, "the user's own proxy may be here");
+        // It is the one name that resolves to this host everywhere, and `check` would refuse it unresolved.
+        boundary.named.lock().unwrap().insert("localhost".to_owned());
+        assert!(!resolves().await);
+    }
+
     #[test]
     fn a_local_server_may_name_local_addresses_but_not_link_local_ones() {
         assert!(allows("http://localhost:1", "http://127.0.0.1:2"));
