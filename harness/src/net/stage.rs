@@ -28,6 +28,8 @@ pub struct Stage {
     /// The latest access tokens from refreshes that no request has carried yet.
     unused: VecDeque<Secret>,
     running: Vec<(Process, u32)>,
+    /// The pid of each discharged process.
+    former: std::collections::HashMap<Process, u32>,
     killed: Vec<Process>,
 }
 
@@ -65,6 +67,7 @@ impl Stage {
             held: Vec::new(),
             unused: VecDeque::new(),
             running: Vec::new(),
+            former: Default::default(),
             killed: Vec::new(),
         }
     }
@@ -133,7 +136,13 @@ impl Stage {
 
     /// The process has exited.
     pub fn discharge(&mut self, process: Process) {
-        self.running.retain(|(running, _)| *running != process);
+        self.former.extend(self.running.extract_if(.., |(running, _)| *running == process));
+    }
+
+    /// A reused adapter keeps its connections, and is another process of the plan when it next uses them.
+    fn heir(&self, by: Sender) -> Sender {
+        let pid = by.process().and_then(|process| self.former.get(&process));
+        self.running.iter().find(|(_, running)| Some(running) == pid).map_or(by, |(heir, _)| Sender::Process(*heir))
     }
 
     /// Records a kill. Nothing more of it may reach the world: once its lock is free, a request
@@ -174,6 +183,7 @@ impl Stage {
         request: http::Request<Bytes>,
         release: oneshot::Sender<Passage>,
     ) -> Option<u64> {
+        let by = self.heir(by);
         if by.process().is_some_and(|process| self.killed.contains(&process)) {
             return None;
         }

@@ -51,7 +51,8 @@ impl Runner {
     pub const PLAIN_LOGIN: &str = "transport/plain-login";
 
     /// A runner for this client.
-    pub fn new(target: Target, options: Options) -> Self {
+    pub fn new(target: Target, mut options: Options) -> Self {
+        options.jobs = target.file.jobs.map_or(options.jobs, |jobs| options.jobs.min(jobs.get()));
         Self { bench: Arc::new(Bench::new(target)), options }
     }
 

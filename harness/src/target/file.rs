@@ -1,6 +1,7 @@
 //! The target file: how to start a client, and what the harness must know about it.
 
 use std::collections::BTreeMap;
+use std::num::NonZeroUsize;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -58,6 +59,8 @@ pub struct TargetFile {
     /// Whether it is so slow to start that a default run should keep to the core cases.
     #[serde(default)]
     pub slow: bool,
+    /// The most worlds at once. Each needs processes of its own, so a limit lets a reusable adapter be started less often.
+    pub jobs: Option<NonZeroUsize>,
 
     /// What it can do beyond the code flow, dynamic registration, refresh and a shared store.
     #[serde(default)]

@@ -6,3 +6,4 @@ mod baseline;
 mod command;
 mod desk;
 mod plans;
+mod targets;

@@ -1,4 +1,4 @@
-"""A grantlab adapter for the official Python SDK's deprecated `OAuthClientProvider`, which leaves storage to its user."""
+"""A grantlab adapter for the Python SDK's deprecated `OAuthClientProvider`, which leaves storage to its user."""
 
 import asyncio
 import logging
@@ -6,7 +6,7 @@ import os
 import tempfile
 from pathlib import Path
 from typing import TypeVar
-from urllib.parse import parse_qsl, urlsplit
+from urllib.parse import parse_qsl, quote, urlsplit
 
 import httpx2
 from mcp.client.auth import AuthorizationCodeResult, OAuthClientProvider
@@ -31,6 +31,7 @@ class FileStorage:
 
     def __init__(self, settings: Message, hide_tokens: bool) -> None:
         self._folder, self._given, self._hide_tokens = Path(settings["store"]), settings.get("client"), hide_tokens
+        self._server = quote(settings["url"], safe="")
 
     async def get_tokens(self) -> OAuthToken | None:
         return None if self._hide_tokens else self._read("tokens.json", OAuthToken)
@@ -51,13 +52,13 @@ class FileStorage:
         self._write("client.json", client_info)
 
     def _read(self, name: str, model: type[Model]) -> Model | None:
-        path = self._folder / name
+        path = self._folder / f"{self._server}.{name}"
         return model.model_validate_json(path.read_text()) if path.exists() else None
 
     def _write(self, name: str, value: BaseModel) -> None:
         with tempfile.NamedTemporaryFile("w", dir=self._folder, delete=False) as file:
             file.write(value.model_dump_json())
-        os.replace(file.name, self._folder / name)
+        os.replace(file.name, self._folder / f"{self._server}.{name}")
 
 
 class ProviderClient(Client):

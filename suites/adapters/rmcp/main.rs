@@ -8,6 +8,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
+use tracing_subscriber::filter::LevelFilter;
 
 use client::Client;
 use store::FileStore;
@@ -15,6 +16,7 @@ use store::FileStore;
 fn main() -> Result<()> {
     #[allow(deprecated, reason = "ring builds several times faster than the default provider")]
     let _ = rustls::crypto::ring::default_provider().install_default();
+    tracing_subscriber::fmt().with_max_level(LevelFilter::WARN).with_writer(std::io::stderr).without_time().init();
     let features = ["reusable", "parallel", "pre-registered", "cimd", "step-up", "2026-07-28"];
     println!("{}", json!({"event": "hello", "protocol": 1, "name": "rmcp", "features": features}));
 
@@ -70,7 +72,13 @@ async fn serve(open: Value, requests: &mut UnboundedReceiver<Value>) -> Result<O
 fn answer(id: Value, result: Result<()>) {
     let (event, message) = match result {
         Ok(()) => ("ok", String::new()),
-        Err(error) => (if client::needs_login(&error) { "needs_login" } else { "error" }, error.to_string()),
+        Err(error) => (if client::needs_login(&error) { "needs_login" } else { "error" }, describe(&error)),
     };
     println!("{}", json!({"event": event, "id": id, "message": message}));
+}
+
+/// A transport error starts with the transport's type, which takes several lines.
+fn describe(error: &anyhow::Error) -> String {
+    let text = error.to_string();
+    text.rsplit_once(">] error: ").map_or(text.as_str(), |(_, cause)| cause).to_owned()
 }

@@ -84,7 +84,7 @@ export class FileProvider implements OAuthClientProvider {
   }
 
   #path(name: string): string {
-    return join(this.#settings.store, `${name}.json`);
+    return join(this.#settings.store, `${encodeURIComponent(this.#settings.url)}.${name}.json`);
   }
 
   #read<T>(name: string): T | undefined {

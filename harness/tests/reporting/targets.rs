@@ -1,0 +1,125 @@
+//! Attaching a client: `install`, `init` and `doctor`. The package manager here is a script.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::process::Command;
+
+use crate::desk::{Desk, GRANTLAB, Ran};
+
+const INSTALLABLE: &str = r#"
+version = "1.2.3"
+install = { with = "npm", package = "@scope/client", runtime = "20.5" }
+call = ["{install}/client"]
+"#;
+
+const MCP_GRANT: &str = r#"
+env.MCP_GRANT_HOME = "{store}"
+login = ["mcp-grant", "login", "lab", "--url", "{url}", "--no-browser"]
+call = ["mcp-grant", "test", "lab"]
+"#;
+
+fn desk_with(node: &str, npm: &str) -> Desk {
+    let desk = Desk::new();
+    desk.write("client.toml", INSTALLABLE);
+    fs::create_dir(desk.path().join("bin")).unwrap();
+    for (name, script) in [("bin/node", node), ("bin/npm", npm)] {
+        desk.write(name, &format!("#!/bin/sh\nPATH=/usr/bin:/bin\n{script}\n"));
+        fs::set_permissions(desk.path().join(name), PermissionsExt::from_mode(0o755)).unwrap();
+    }
+    desk
+}
+
+fn install(desk: &Desk, target: &str) -> Ran {
+    let path = format!("PATH={}", desk.path().join("bin").display());
+    desk.run(Command::new("env").args([&path, "GRANTLAB_CACHE=cache", GRANTLAB, "install", target]))
+}
+
+#[test]
+fn runs_that_start_together_install_once() {
+    let desk = desk_with("echo v20.10.0", r#"echo "$*" >> ../../calls; sleep 0.3"#);
+    std::thread::scope(|scope| {
+        for _ in 0..3 {
+            scope.spawn(|| install(&desk, "client.toml").expect(0, "npm-scope-client-1.2.3"));
+        }
+    });
+    assert!(!install(&desk, "client.toml").text.contains("installing"));
+    assert_eq!(desk.read("calls").lines().count(), 1);
+    assert!(desk.read("calls").contains(" @scope/client@1.2.3"));
+}
+
+#[test]
+fn another_version_or_a_checkout_can_be_named() {
+    let desk = desk_with("echo v24.0.0", r#"echo "$*" >> ../../calls"#);
+    install(&desk, "client.toml@2.0.0-rc.1").expect(0, "installing @scope/client 2.0.0-rc.1");
+    install(&desk, "client.toml@./bin").expect(0, "installing @scope/client from /");
+    let calls = desk.read("calls");
+    assert!(calls.contains("@scope/client@2.0.0-rc.1") && calls.contains("@scope/client@file:/"), "{calls}");
+    install(&desk, "client.toml@latest").expect(2, "neither an exact version nor a path");
+    install(&desk, "client.toml@./gone").expect(2, "cannot use the checkout ./gone");
+    install(&desk, "mcp-grant@1.0.0").expect(2, "has no `install`");
+}
+
+#[test]
+fn a_failed_installation_shows_its_log_and_is_done_again() {
+    let desk = desk_with("echo v24.0.0", "[ -e ../../online ] || { echo no route to the registry >&2; exit 1; }");
+    install(&desk, "client.toml").expect(2, "no route to the registry");
+    desk.write("online", "");
+    install(&desk, "client.toml").expect(0, "installing");
+}
+
+#[test]
+fn an_old_or_missing_runtime_is_named() {
+    let desk = desk_with("echo v20.4.9", "true");
+    install(&desk, "client.toml").expect(2, "needs Node.js 20.5 or later, and the `node` on PATH is v20.4.9");
+    install(&desk, "hermes").expect(2, "needs Python 3.11 or later, and there is no working `python3` on PATH");
+}
+
+#[test]
+fn init_overwrites_nothing() {
+    let desk = Desk::new();
+    desk.write("grantlab.toml", "mine");
+    desk.grantlab("init python").expect(2, "would overwrite grantlab.toml");
+    assert_eq!(desk.read("grantlab.toml"), "mine");
+    assert_eq!(fs::read_dir(desk.path()).unwrap().count(), 1);
+}
+
+#[test]
+fn what_init_writes_can_be_read() {
+    for kind in ["program", "python", "typescript", "rust"] {
+        let desk = Desk::new();
+        desk.grantlab(&format!("init {kind}")).expect(0, "wrote .github/workflows/grantlab.yml");
+        desk.grantlab("install grantlab.toml").expect(0, "nothing to install");
+    }
+    let desk = Desk::new();
+    desk.grantlab("init");
+    desk.grantlab("run transport/plain-login --baseline grantlab-baseline.toml").expect(0, "PASS");
+}
+
+#[test]
+fn the_doctor_passes_a_sound_target() {
+    let desk = Desk::new();
+    desk.write("client.toml", MCP_GRANT);
+    desk.grantlab("doctor --target client.toml").expect(0, "Ready:\n  grantlab run --target client.toml");
+}
+
+#[test]
+fn the_doctor_names_the_first_step_that_fails() {
+    let faults = [
+        (MCP_GRANT.replace("{url}", "not-a-url"), "FAIL  it starts, and reaches the server"),
+        (MCP_GRANT.replace(r#""test", "lab""#, r#""list""#), "FAIL  a call arrives with a token"),
+        (format!("{MCP_GRANT}token-file = 'tokens.json'"), "Fix: `token-file` is {store}/mcp-tokens/lab.json"),
+        (format!("{MCP_GRANT}margin = 60"), "Fix: set `margin = 0`"),
+    ];
+    for (target, diagnosis) in faults {
+        let desk = Desk::new();
+        desk.write("client.toml", &target);
+        desk.grantlab("doctor --target client.toml").expect(1, diagnosis);
+    }
+}
+
+#[test]
+fn a_client_is_led_to_a_proxy_on_loopback() {
+    let desk = Desk::new();
+    desk.write("client.toml", r#"call = ["sh", "-c", "echo proxy $HTTPS_PROXY; exit 1"]"#);
+    desk.grantlab("doctor --target client.toml").expect(1, "| proxy http://127.0.0.1:");
+}
