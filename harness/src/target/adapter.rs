@@ -208,7 +208,8 @@ mod tests {
         fn whatever_an_adapter_prints_no_ask_is_answered_twice_or_unsent(parallel: bool, lines in prop::collection::vec(line(), 0..24)) {
             let file = TargetFile { adapter: Some(Vec::new()), features: parallel.then(|| "parallel".to_owned()).into_iter().collect(), ..TargetFile::default() };
             let mut talk = Talk::default();
-            let mut adapter = Adapter::new(&file, json!({"op": "open"}), true, &mut talk);
+            let mut adapter = Adapter::new(&file, json!({"op": "open"}), true);
+            adapter.hear(r#"{"event": "ok"}"#, &mut talk).unwrap();
             (0..4).for_each(|id| adapter.ask(Ask { id, task: Task::Call, tool: "whoami".into() }, &mut talk));
             let mut answered = Vec::new();
             for line in lines {
