@@ -27,7 +27,7 @@ use crate::world::Site;
 const MAX_BODY: usize = 1 << 20;
 /// How much more of a larger one is read and thrown away.
 const MAX_DISCARDED: usize = 64 << 20;
-/// The largest request line and headers together.
+/// The most that the headers may add up to. Hyper itself refuses them past [`MAX_BODY`], and a URL past 64 KiB.
 const MAX_HEAD: usize = 64 << 10;
 
 /// What a listener is.
@@ -97,7 +97,7 @@ pub(super) async fn converse<F: Future<Output = io::Result<Response<Body>>>>(
     respond: impl Fn(Request<Incoming>) -> F,
 ) {
     let service = service_fn(|request| Box::pin(respond(request)));
-    let connection = http1::Builder::new().max_buf_size(MAX_HEAD).serve_connection(TokioIo::new(stream), service);
+    let connection = http1::Builder::new().max_buf_size(MAX_BODY).serve_connection(TokioIo::new(stream), service);
     let _ = connection.without_shutdown().await;
 }
 
@@ -108,6 +108,10 @@ pub(super) async fn answer(
     request: Request<Incoming>,
 ) -> io::Result<Response<Body>> {
     let (head, mut body) = request.into_parts();
+    if head.headers.iter().map(|(name, value)| name.as_str().len() + value.len()).sum::<usize>() > MAX_HEAD {
+        let description = format!("the headers are larger than {MAX_HEAD} bytes");
+        return Ok(refusal(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE, &description));
+    }
     let body = match Limited::new(&mut body, MAX_BODY).collect().await {
         Ok(body) => body.to_bytes(),
         Err(error) if error.is::<LengthLimitError>() => {

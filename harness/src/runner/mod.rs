@@ -217,6 +217,9 @@ impl Runner {
         if let Some(feature) = plan.requirements().chain(other).find(|feature| !file.has(feature)) {
             return Some(format!("the target does not declare `{feature}`."));
         }
+        if self.options.revision == Revision::V20250326 && plan.uses_names() {
+            return Some("the case needs an issuer on another host, which revision 2025-03-26 cannot name.".to_owned());
+        }
         if file.has("one-shot") && !plan.fits_one_run() {
             return Some("the case takes more than one run of the client, or a browser.".to_owned());
         }

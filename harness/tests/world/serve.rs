@@ -148,6 +148,7 @@ async fn a_malformed_or_oversized_request_gets_an_oauth_error() {
     for (endpoint, media_type, body, status) in [
         ("token", "application/x-www-form-urlencoded", vec![0xff; 100], 400),
         ("token", "application/x-www-form-urlencoded", vec![b'a'; 32 << 20], 413),
+        ("token", &"a".repeat(100_000), Vec::new(), 431),
         ("register", "application/json", vec![b'['; 100_000], 400),
     ] {
         let request = http.post(format!("{issuer}/oauth/{endpoint}")).header("content-type", media_type).body(body);
