@@ -141,8 +141,8 @@ impl Plan {
         if let Some(revision) = &self.revision {
             world.insert("mcp".into(), Table::from_iter([("revision".into(), revision.as_str().into())]).into());
         }
-        // A client of that revision looks for its issuer nowhere else.
-        if self.revision.as_deref() == Some(Revision::V20250326.as_str()) {
+        // A client of that revision looks for its issuer nowhere else. A case that names the issuer's site means it.
+        if self.revision.as_deref() == Some(Revision::V20250326.as_str()) && !self.world.contains_key("names") {
             world.insert("issuer".into(), Table::from_iter([("hosting".into(), "mcp-origin".into())]).into());
         }
         preset::lay(&mut world, &self.world);

@@ -151,6 +151,19 @@ impl<'a> Run<'a> {
 }
 
 impl Assessment {
+    /// Whether the client sent something that a strict server must refuse. If it then failed, that is why.
+    pub fn explains_failure(&self) -> bool {
+        const FATAL: [&str; 6] = [
+            "registration.dcr-request",
+            "authorize.code-flow",
+            "authorize.redirect-registered",
+            "token.request",
+            "token.client-auth",
+            "transport.post",
+        ];
+        self.breaches.iter().any(|breach| FATAL.contains(&breach.rule))
+    }
+
     /// Adds a breach, unless its rule is already known to be broken.
     pub fn add(&mut self, breach: Breach) {
         self.exercised.insert(breach.rule);

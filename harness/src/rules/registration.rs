@@ -6,8 +6,8 @@ use url::Url;
 
 use super::evidence::strings;
 use super::{Check, Judgement, Run};
-use crate::history::{Endpoint, Exchange, Provision, Refusal, SecretKind, Task};
-use crate::world::is_loopback;
+use crate::history::{Endpoint, Exchange, Happening, Provision, Refusal, SecretKind, Task};
+use crate::world::{Revocation, is_loopback};
 
 pub(super) const CHECKS: &[Check] = &[
     Check::everywhere("registration.dcr-request", dcr_request),
@@ -137,7 +137,8 @@ fn error_shown(run: &Run, judgement: &mut Judgement) {
 fn reuse(run: &Run, judgement: &mut Judgement) {
     judgement.exercised_if(run.tasks(Task::Login).count() > 1);
     let registration = &run.config.registration;
-    if !run.is_whole() || registration.secret_lifetime.or(registration.lifetime).is_some() {
+    let forgotten = run.history.when(&Happening::Revoked(Revocation::Client)).is_some();
+    if !run.is_whole() || forgotten || registration.secret_lifetime.or(registration.lifetime).is_some() {
         return;
     }
     let mut working = HashMap::new();

@@ -76,8 +76,14 @@ fn verbatim(run: &Run, judgement: &mut Judgement) {
 fn each_value(run: &Run, judgement: &mut Judgement, fault: impl Fn(&str, &HashSet<&str>) -> Option<String>) {
     let documents = run.sent(&[Endpoint::ResourceMetadata]).filter_map(Exchange::document);
     let published: HashSet<_> = documents.filter_map(|document| document["resource"].as_str()).collect();
+    // Refusing the metadata is one way not to send a wrong value.
+    judgement.exercised_if(!published.is_empty());
     let describe = |value: &str| Some(format!("the resource {value}, which {}", fault(value, &published)?));
-    judgement.each_flow(run.flows(), |flow| Some(format!("has {}", describe(flow.asked("resource")?)?)));
+    judgement.each_flow(run.flows(), |flow| {
+        // An earlier one may be part of the endpoint's own URL.
+        let (_, value) = flow.authorize.request.query.0.iter().rfind(|(name, _)| name == "resource")?;
+        Some(format!("has {}", describe(value)?))
+    });
     judgement.each(run.sent(&[Endpoint::Token, Endpoint::Refresh, Endpoint::Device]), |exchange| {
         Some(format!("sent {}", describe(exchange.request.field("resource")?)?))
     });

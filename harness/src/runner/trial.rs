@@ -76,7 +76,6 @@ impl Bench {
 
     async fn judge(&self, plan: &Plan, pace: &Arc<Pace>, ticket: Ticket) -> Result<Trial, TargetError> {
         let recording = driver::drive(plan, &self.target, ticket).await?;
-        let unmet = self.unmet(plan, &recording);
         let (mut assessment, situations) = {
             let run = Run::of(&recording);
             let mut assessment = run.assess(|rule| plan.proves.iter().any(|proved| proved == rule));
@@ -87,6 +86,7 @@ impl Bench {
         };
         assessment.breaches.retain(|breach| !plan.waive.contains_key(breach.rule));
 
+        let unmet = self.unmet(plan, &recording).filter(|it| !(it.failed && assessment.explains_failure()));
         let demands = plan.steps.iter().map(|step| step.options.expect).chain([plan.expect]);
         let must_refuse = demands.flatten().any(|expect| matches!(expect, Expect::Refuses | Expect::NeedsLogin));
         let needs_control = unmet.as_ref().map_or(must_refuse && assessment.breaches.is_empty(), |it| it.failed);
