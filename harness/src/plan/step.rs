@@ -13,6 +13,7 @@ use crate::world::{Migration, Revocation};
 
 /// An action and how to do it, as in `{ hold = "refresh", at = "after-commit" }`.
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+#[schemars(extend("unevaluatedProperties" = false))]
 pub struct Step {
     /// What to do.
     #[serde(flatten)]

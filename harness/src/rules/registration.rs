@@ -20,9 +20,7 @@ pub(super) const CHECKS: &[Check] = &[
     Check::where_staged("registration.native", native),
     Check::where_staged("registration.refresh-grant", refresh_grant),
     Check::where_staged("registration.error-shown", error_shown),
-    Check::where_staged("registration.use-response", |run, it| {
-        it.exercised_if(applications(run).any(|application| application.document().is_some()));
-    }),
+    Check::where_staged("registration.use-response", use_response),
     Check::where_staged("registration.reuse", reuse),
 ];
 
@@ -129,6 +127,17 @@ fn error_shown(run: &Run, judgement: &mut Judgement) {
             let mut numbers = shown.split(|letter: char| !letter.is_ascii_alphanumeric());
             let told = words.any(|words| shown.contains(words)) || numbers.any(|number| number == status);
             (!told).then(|| format!("did not say why its registration was refused with {status}"))
+        });
+    }
+}
+
+fn use_response(run: &Run, judgement: &mut Judgement) {
+    judgement.exercised_if(applications(run).any(|application| application.document().is_some()));
+    for flow in run.flows() {
+        let Some(secret) = flow.registration.and_then(|it| it.issued(SecretKind::ClientSecret)) else { continue };
+        judgement.each(flow.redemption, |exchange| {
+            let bare = exchange.request.proofs() == 0 && exchange.refusal() == Some(Refusal::ClientAuth);
+            bare.then(|| format!("acted as a public client, although its registration gave it {secret}"))
         });
     }
 }

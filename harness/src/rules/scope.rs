@@ -71,9 +71,11 @@ fn omit(run: &Run, judgement: &mut Judgement) {
 }
 
 fn union(run: &Run, judgement: &mut Judgement) {
-    judgement.exercised_if(lacked_scope(run));
+    if !lacked_scope(run) {
+        return;
+    }
     let mut earlier = Vec::new();
-    judgement.each_flow(run.flows().into_iter().filter(|_| lacked_scope(run)), |flow| {
+    judgement.each_flow(run.flows(), |flow| {
         let before = std::mem::replace(&mut earlier, flow.scopes());
         let dropped = left_out(flow, before).filter(|_| flow.step_up.is_some())?;
         Some(format!("of a step-up drops `{dropped}`, which the one before it asked for"))
