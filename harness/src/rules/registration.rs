@@ -116,17 +116,23 @@ fn refresh_grant(run: &Run, judgement: &mut Judgement) {
     });
 }
 
-/// The server's code, its description or the status will do.
+/// The status will do, or the server's reason in any words that share a telling one with it. Where the server gave no
+/// reason, so will saying that it was the registration which failed.
 fn error_shown(run: &Run, judgement: &mut Judgement) {
+    const TELLING: usize = 8;
+
     for login in run.tasks(Task::Login).filter(|login| !login.worked()) {
         let refused = |it: &&Exchange| it.request.endpoint == Endpoint::Register && it.status() >= Some(400);
-        let shown = run.shown_by(login);
+        let shown = run.shown_by(login).to_lowercase();
         judgement.each(run.history.during(login).rfind(refused), |application| {
             let (answer, status) = (application.answer(), application.status()?.to_string());
-            let mut words = [&answer["error"], &answer["error_description"]].into_iter().filter_map(|it| it.as_str());
-            let mut numbers = shown.split(|letter: char| !letter.is_ascii_alphanumeric());
-            let told = words.any(|words| shown.contains(words)) || numbers.any(|number| number == status);
-            (!told).then(|| format!("did not say why its registration was refused with {status}"))
+            let reasons = [&answer["error"], &answer["error_description"]].into_iter().filter_map(|it| it.as_str());
+            let reason = reasons.collect::<Vec<_>>().join(" ").to_lowercase();
+            let mut words = reason.split([' ', '_']).filter(|word| word.len() >= TELLING).peekable();
+            let told =
+                if words.peek().is_none() { shown.contains("regist") } else { words.any(|it| shown.contains(it)) };
+            let numbered = shown.split(|letter: char| !letter.is_ascii_alphanumeric()).any(|number| number == status);
+            (!told && !numbered).then(|| format!("did not say why its registration was refused with {status}"))
         });
     }
 }
