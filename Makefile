@@ -43,6 +43,26 @@ interop:
 	cargo build --locked --workspace --example rmcp --features mcp-grant/rmcp
 	client/tests/interop/run
 
+.PHONY: lint-adapters targets matrix
+
+# ruff, mypy, biome and tsc on the adapters and skeletons. It needs Python and npm.
+lint-adapters:
+	.ci/adapters/lint
+
+# Other people's clients against their baselines. These need Linux, npm, Python and iproute2.
+GATED := rmcp rmcp-guarded typescript-sdk
+OTHERS := python-sdk python-sdk-provider mcp-remote mcporter codex hermes
+MATRIX := reports/out/matrix
+
+targets: build
+	.ci/targets $(BIN)/grantlab $(MATRIX) $(GATED)
+
+# The comparison is written even if a target differs from its baseline.
+matrix: build
+	$(BIN)/grantlab run --out $(MATRIX)/mcp-grant
+	.ci/targets $(BIN)/grantlab $(MATRIX) $(GATED) $(OTHERS); status=$$?; \
+	$(BIN)/grantlab report --out $(MATRIX) $(addprefix $(MATRIX)/,mcp-grant $(GATED) $(OTHERS)) && exit $$status
+
 # An archive for this platform, with both binaries and their shell completions.
 .PHONY: dist
 dist: build

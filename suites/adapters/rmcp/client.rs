@@ -7,8 +7,8 @@ use rmcp::model::{CallToolRequestParams, ProtocolVersion};
 use rmcp::service::{ClientInitializeError, ClientLifecycleMode, ClientServiceExt, RunningService};
 use rmcp::transport::StreamableHttpClientTransport;
 use rmcp::transport::auth::{
-    AuthClient, AuthorizationManager, AuthorizationRequest, AuthorizationSession, OAuthClientConfig,
-    WWWAuthenticateParams,
+    AuthClient, AuthorizationCallback, AuthorizationManager, AuthorizationRequest, AuthorizationSession,
+    OAuthClientConfig, WWWAuthenticateParams,
 };
 use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig;
 use rmcp::{RoleClient, ServiceError};
@@ -20,6 +20,7 @@ use crate::store::FileStore;
 /// Nothing listens here: the harness hands the redirect over.
 const REDIRECT_URI: &str = "http://127.0.0.1:8976/callback";
 
+type Auth = AuthClient<reqwest::Client>;
 type Connection = Arc<RunningService<RoleClient, ()>>;
 
 /// The members of `open` that configure the client.
@@ -39,6 +40,8 @@ struct Registration {
 pub struct Client {
     settings: Settings,
     store: FileStore,
+    /// The manager of the last login, or one restored from the store.
+    auth: Mutex<Option<Auth>>,
     connection: Mutex<Option<Connection>>,
     /// The scope that the last refused call lacked.
     lacking: Mutex<Option<String>>,
@@ -46,15 +49,16 @@ pub struct Client {
 
 impl Client {
     pub fn new(settings: Settings, store: FileStore) -> Self {
-        Self { settings, store, connection: Mutex::default(), lacking: Mutex::default() }
+        Self { settings, store, auth: Mutex::default(), connection: Mutex::default(), lacking: Mutex::default() }
     }
 
-    pub async fn begin_login(&self) -> Result<AuthorizationSession> {
+    /// Returns the authorization URL, and what [`Client::finish_login`] needs.
+    pub async fn begin_login(&self) -> Result<(String, Auth)> {
         self.close().await;
         if let Some(scope) = self.lacking.lock().await.take() {
-            let manager = self.restored_manager().await?;
-            let url = manager.request_scope_upgrade(&scope).await?;
-            return Ok(AuthorizationSession::for_scope_upgrade(manager, url, REDIRECT_URI));
+            let auth = self.auth().await?;
+            let url = auth.auth_manager.lock().await.request_scope_upgrade(&scope).await?;
+            return Ok((url, auth));
         }
         let mut manager = self.manager().await?;
         manager.set_metadata(manager.resolve_metadata().await?.metadata);
@@ -63,7 +67,20 @@ impl Client {
         if let Some(Registration { id, secret }) = &self.settings.client {
             (request.client_id, request.client_secret) = (Some(id.clone()), secret.clone());
         }
-        Ok(AuthorizationSession::new(manager, request).await.map_err(|(_, error)| error)?)
+        let session = AuthorizationSession::new(manager, request).await.map_err(|(_, error)| error)?;
+        Ok((session.auth_url, AuthClient::new(http()?, session.auth_manager)))
+    }
+
+    pub async fn finish_login(&self, auth: Auth, redirect: &str) -> Result<()> {
+        let AuthorizationCallback { code, csrf_token, issuer, .. } =
+            AuthorizationCallback::from_redirect_url(redirect)?;
+        auth.auth_manager
+            .lock()
+            .await
+            .exchange_code_for_token_with_issuer(&code, &csrf_token, issuer.as_deref())
+            .await?;
+        *self.auth.lock().await = Some(auth);
+        Ok(())
     }
 
     pub async fn close(&self) {
@@ -77,7 +94,12 @@ impl Client {
         let Err(error) = call.await else { return Ok(()) };
         let base = self.settings.url.parse()?;
         let asked = challenge(&error).map(|header| WWWAuthenticateParams::parse(header, &base));
-        *self.lacking.lock().await = asked.filter(|it| it.is_insufficient_scope()).and_then(|it| it.scope);
+        let lacking = asked.filter(|it| it.is_insufficient_scope()).and_then(|it| it.scope);
+        if lacking.is_none() && needs_login(&error) && self.connection.lock().await.is_none() {
+            // Another process may log in meanwhile, so the next attempt starts from the store.
+            self.auth.lock().await.take();
+        }
+        *self.lacking.lock().await = lacking;
         Err(error)
     }
 
@@ -86,10 +108,8 @@ impl Client {
         if let Some(connection) = slot.as_ref().filter(|connection| !connection.is_transport_closed()) {
             return Ok(connection.clone());
         }
-        // `AuthClient` wraps a client of its user's making. Like rmcp's default one, this follows no redirect elsewhere.
-        let http = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none()).build()?;
         let transport = StreamableHttpClientTransport::with_client(
-            AuthClient::new(http, self.restored_manager().await?),
+            self.auth().await?,
             StreamableHttpClientTransportConfig::with_uri(self.settings.url.as_str()),
         );
         let preferred_versions = vec![ProtocolVersion::V_2026_07_28];
@@ -97,15 +117,20 @@ impl Client {
         Ok(slot.insert(Arc::new(().serve_with_lifecycle(transport, lifecycle).await?)).clone())
     }
 
-    async fn restored_manager(&self) -> Result<AuthorizationManager> {
-        let mut manager = self.manager().await?;
-        if manager.initialize_from_store().await? {
-            // The store holds neither the secret nor the redirect URI.
-            let mut config = OAuthClientConfig::new(manager.get_credentials().await?.0, REDIRECT_URI);
-            config.client_secret = self.settings.client.as_ref().and_then(|client| client.secret.clone());
-            manager.configure_client(config)?;
+    async fn auth(&self) -> Result<Auth> {
+        let mut slot = self.auth.lock().await;
+        if let Some(auth) = &*slot {
+            return Ok(auth.clone());
         }
-        Ok(manager)
+        let mut manager = self.manager().await?;
+        if !manager.initialize_from_store().await? {
+            return Ok(AuthClient::new(http()?, manager));
+        }
+        // The store holds neither the secret nor the redirect URI.
+        let mut config = OAuthClientConfig::new(manager.get_credentials().await?.0, REDIRECT_URI);
+        config.client_secret = self.settings.client.as_ref().and_then(|client| client.secret.clone());
+        manager.configure_client(config)?;
+        Ok(slot.insert(AuthClient::new(http()?, manager)).clone())
     }
 
     async fn manager(&self) -> Result<AuthorizationManager> {
@@ -113,6 +138,11 @@ impl Client {
         manager.set_credential_store(self.store.clone());
         Ok(manager)
     }
+}
+
+/// `AuthClient` wraps a client of its user's making. Like rmcp's default one, this follows no redirect to another origin.
+fn http() -> reqwest::Result<reqwest::Client> {
+    reqwest::Client::builder().redirect(reqwest::redirect::Policy::none()).build()
 }
 
 pub fn needs_login(error: &anyhow::Error) -> bool {

@@ -48,15 +48,15 @@ async fn serve(open: Value, requests: &mut UnboundedReceiver<Value>) -> Result<O
         match text("op") {
             "open" => return Ok(Some(request)),
             "login" => match client.begin_login().await {
-                Ok(session) => {
-                    println!("{}", json!({"event": "authorize", "url": session.get_authorization_url()}));
-                    login = Some((id, session));
+                Ok((url, auth)) => {
+                    println!("{}", json!({"event": "authorize", "url": url}));
+                    login = Some((id, auth));
                 }
                 Err(error) => answer(id, Err(error)),
             },
             "callback" => {
-                let (id, session) = login.take().context("no `login` came first")?;
-                answer(id, session.handle_callback_url(text("url")).await.map(drop).map_err(Into::into));
+                let (id, auth) = login.take().context("no `login` came first")?;
+                answer(id, client.finish_login(auth, text("url")).await);
             }
             "call" => {
                 let (client, tool) = (client.clone(), text("tool").to_owned());

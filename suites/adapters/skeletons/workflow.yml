@@ -9,7 +9,7 @@ jobs:
   oauth:
     runs-on: ubuntu-latest
     steps:
-      - uses: actions/checkout@v5
+      - uses: actions/checkout@v6
       - id: cache
         uses: actions/cache@v5
         with:
@@ -20,7 +20,7 @@ jobs:
       # Build or install your client here.
       - run: grantlab run --target grantlab.toml --baseline grantlab-baseline.toml --out grantlab-out
       - if: always()
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v6
         with:
           name: grantlab
           path: grantlab-out

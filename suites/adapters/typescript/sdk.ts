@@ -14,7 +14,7 @@ class SdkClient implements Client {
   readonly #settings: Settings;
   readonly #provider: FileProvider;
   #connection?: Connection;
-  /** Whether the last answer of the server asked for more scope. */
+  /** Whether the server has asked for more scope since the last login. */
   #lacksScope = false;
 
   constructor(settings: Settings) {
@@ -30,6 +30,7 @@ class SdkClient implements Client {
     const { authorization } = provider;
     if (!authorization) return;
     provider.authorization = undefined;
+    this.#lacksScope = false;
     const response = new URL(await browse(authorization.href)).searchParams;
     // The SDK leaves this check to its user.
     if (response.get("state") !== authorization.searchParams.get("state")) throw new Error("`state` is wrong");
@@ -81,7 +82,7 @@ class SdkClient implements Client {
       requestInit: { headers: this.#settings.headers },
       fetch: async (url, init) => {
         const response = await fetch(url, init);
-        if (String(url) === this.#settings.url) this.#lacksScope = response.status === 403;
+        this.#lacksScope ||= response.headers.get("www-authenticate")?.includes("insufficient_scope") ?? false;
         return response;
       },
     });
