@@ -35,6 +35,7 @@ pub struct Settings {
 struct Registration {
     id: String,
     secret: Option<String>,
+    issuer: String,
 }
 
 pub struct Client {
@@ -64,7 +65,7 @@ impl Client {
         manager.set_metadata(manager.resolve_metadata().await?.metadata);
         let mut request = AuthorizationRequest::new(REDIRECT_URI).with_initial_scope_selection();
         request.client_metadata_url = self.settings.client_metadata_url.clone();
-        if let Some(Registration { id, secret }) = &self.settings.client {
+        if let Some(Registration { id, secret, .. }) = &self.settings.client {
             (request.client_id, request.client_secret) = (Some(id.clone()), secret.clone());
         }
         let session = AuthorizationSession::new(manager, request).await.map_err(|(_, error)| error)?;
@@ -136,6 +137,9 @@ impl Client {
     async fn manager(&self) -> Result<AuthorizationManager> {
         let mut manager = AuthorizationManager::new(&self.settings.url).await?;
         manager.set_credential_store(self.store.clone());
+        if let Some(client) = &self.settings.client {
+            manager.set_expected_issuer(&client.issuer)?;
+        }
         Ok(manager)
     }
 }
