@@ -30,14 +30,17 @@ impl Dialect for Command {
     fn exited(&mut self, status: ExitStatus, talk: &mut Talk) {
         // With no code it died of a signal, which the session reports as a crash.
         let (Some(id), Some(code)) = (self.asked, status.code()) else { return };
-        let said = self.needs_login.text.as_ref().is_some_and(|text| talk.log.contains(text));
-        let outcome = match code {
-            _ if self.needs_login.exit == Some(code) => Outcome::NeedsLogin(talk.last_words()),
-            // A client that has no status for it may exit 0 and still ask.
-            _ if said && self.needs_login.exit.is_none() => Outcome::NeedsLogin(talk.last_words()),
-            0 => Outcome::Worked,
-            _ => Outcome::Error(format!("exit status {code}: {}", talk.last_words())),
-        };
-        talk.answer(id, outcome);
+        talk.answer(id, outcome_of_exit(code, &self.needs_login, talk));
+    }
+}
+
+pub(super) fn outcome_of_exit(code: i32, needs_login: &NeedsLogin, talk: &Talk) -> Outcome {
+    let said = needs_login.text.as_ref().is_some_and(|text| talk.log.contains(text));
+    match code {
+        _ if needs_login.exit == Some(code) => Outcome::NeedsLogin(talk.last_words()),
+        // A client that has no status for it may exit 0 and still ask.
+        _ if said && needs_login.exit.is_none() => Outcome::NeedsLogin(talk.last_words()),
+        0 => Outcome::Worked,
+        _ => Outcome::Error(format!("exit status {code}: {}", talk.last_words())),
     }
 }

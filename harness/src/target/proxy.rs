@@ -1,8 +1,11 @@
 //! A long-lived client that relays MCP from its stdin. The harness plays its host.
 
+use std::process::ExitStatus;
+
 use serde_json::json;
 
 use super::NeedsLogin;
+use super::command::outcome_of_exit;
 use super::session::{Ask, Dialect, Talk, json_line};
 use crate::history::Outcome;
 
@@ -67,6 +70,13 @@ impl Dialect for Proxy {
             }
         }
         Ok(())
+    }
+
+    /// Until it has answered `initialize`, a failing exit is how a proxy may refuse a server.
+    fn exited(&mut self, status: ExitStatus, talk: &mut Talk) {
+        let Some(code) = status.code().filter(|code| *code != 0) else { return };
+        let outcome = outcome_of_exit(code, &self.needs_login, talk);
+        self.queued.drain(..).for_each(|queued| talk.answer(queued.id, outcome.clone()));
     }
 
     fn cancel(&mut self, id: usize, talk: &mut Talk) {

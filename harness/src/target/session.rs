@@ -99,7 +99,12 @@ impl Talk {
 
     /// The last lines of the log, on one line.
     pub fn last_words(&self) -> String {
-        let mut lines: Vec<_> = self.log.lines().rev().map(str::trim).filter(|line| !line.is_empty()).take(3).collect();
+        // An indented line continues the one above it: a frame of a stack trace, or a member of an error.
+        let says_something = |line: &&str| !line.starts_with([' ', '\t']) && line.contains(char::is_alphabetic);
+        let mut lines: Vec<_> = self.log.lines().rev().filter(says_something).take(3).collect();
+        if lines.is_empty() {
+            lines.extend(self.log.lines().rev().map(str::trim).filter(|line| !line.is_empty()).take(3));
+        }
         lines.reverse();
         lines.join(" | ")
     }

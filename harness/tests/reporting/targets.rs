@@ -123,3 +123,10 @@ fn a_client_is_led_to_a_proxy_on_loopback() {
     desk.write("client.toml", r#"call = ["sh", "-c", "echo proxy $HTTPS_PROXY; exit 1"]"#);
     desk.grantlab("doctor --target client.toml").expect(1, "| proxy http://127.0.0.1:");
 }
+
+#[test]
+fn a_proxy_that_gives_up_as_it_starts_has_failed_and_not_crashed() {
+    let desk = Desk::new();
+    desk.write("client.toml", r#"proxy = ["sh", "-c", "echo wrong issuer >&2; echo '  at frame' >&2; exit 1"]"#);
+    desk.grantlab("doctor --target client.toml").expect(1, "The login failed (exit status 1: wrong issuer)");
+}
