@@ -3,10 +3,15 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
-pub use imp::{activity, arguments, descendants, listeners, owns_socket, socket_at, starved};
+pub use imp::{activity, arguments, descendants, listeners, owns_socket, socket_at};
 
 /// Whether this platform can say which process sent a request.
 pub const ATTRIBUTES_CONNECTIONS: bool = cfg!(target_os = "linux");
+
+/// Whether a process has taken longer than `limit`. On a crowded machine, time spent waiting for a core is not its own.
+pub fn is_overdue(pid: u32, taken: Duration, limit: Duration) -> bool {
+    taken.checked_sub(limit).is_some_and(|over| over > imp::starved(pid).min(4 * limit))
+}
 
 /// What a process and its children are doing at this instant.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -15,7 +15,7 @@ use tokio::task::JoinSet;
 
 pub use pace::{Pace, Ticket};
 
-use crate::history::{Happening, History, Name, Output, Process};
+use crate::history::{Endpoint, Happening, History, Name, Output, Process, Sender};
 use crate::net::{Handle, Lab};
 use crate::plan::Plan;
 use crate::target::{Launcher, Target, TargetError};
@@ -112,6 +112,11 @@ impl Driver<'_> {
         let mut history = std::mem::take(&mut self.handle.stage().history);
         while let Some(member) = self.members.pop() {
             self.dismiss(member).await;
+        }
+        if self.target.file.has("one-shot") {
+            // Such a client is its own user's browser.
+            let visits = history.exchanges.iter_mut().filter(|it| it.request.endpoint == Endpoint::Authorize);
+            visits.for_each(|visit| visit.by = Sender::Browser);
         }
         let stage = self.handle.stage();
         let redact = |text: &mut String| *text = stage.world.redact(text).text;

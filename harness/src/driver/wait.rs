@@ -102,10 +102,8 @@ impl Driver<'_> {
             if obstructed || is_deferred(flight) {
                 flight.free_since = Instant::now();
             }
-            // On a crowded machine, time spent waiting for a core is not the client's.
-            let pid = self.members.iter().find(|it| it.process == flight.process).map(|it| it.session.pid());
-            let overdue = flight.free_since.elapsed().checked_sub(limit);
-            if overdue.is_some_and(|overdue| overdue > pid.map(platform::starved).unwrap_or_default().min(4 * limit)) {
+            let pid = self.members.iter().find(|it| it.process == flight.process).map_or(0, |it| it.session.pid());
+            if platform::is_overdue(pid, flight.free_since.elapsed(), limit) {
                 offenders.push((flight.process, format!("no answer in {} s", limit.as_secs())));
             } else if requests - flight.foreign_requests > MAX_REQUESTS {
                 let history = &self.handle.stage().history;

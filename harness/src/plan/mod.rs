@@ -176,11 +176,11 @@ impl Plan {
                 && (tool.is_none() && browser.is_none() && *expect != Some(Expect::NeedsLogin))
         };
         let logins = self.steps.iter().filter(|step| matches!(step.action, Action::Login(_))).count();
-        let about_its_user = |rule: &String| {
-            rule.starts_with("store.") || ["authorize.url-scheme", "authorize.no-shell"].contains(&rule.as_str())
-        };
+        // These are about what it keeps, what it hands to a browser, and what a call does that is not also a login.
+        let beyond = ["store.", "authorize.url-scheme", "authorize.no-shell", "challenge.bounded"];
+        let is_beyond = |rule: &String| beyond.iter().any(|start| rule.starts_with(start));
         self.steps.iter().all(is_plain)
-            && (logins == 1 && self.expect != Some(Expect::NeedsLogin) && !self.proves.iter().any(about_its_user))
+            && (logins == 1 && self.expect != Some(Expect::NeedsLogin) && !self.proves.iter().any(is_beyond))
     }
 
     /// The same plan without its flaws and faults, which a client must manage for an `expect` to say anything about

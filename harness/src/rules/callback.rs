@@ -12,7 +12,7 @@ pub(super) const CHECKS: &[Check] = &[
     Check::where_staged("callback.state", state),
     Check::where_staged("callback.iss-match", |run, it| iss(run, Iss::Other, it)),
     Check::where_staged("callback.iss-exact", |run, it| {
-        it.exercised_if(run.config.authorize.escapes_all && called_back(run) > 0);
+        it.exercised_if(run.config.authorize.escapes_all && !run.flows().is_empty());
         iss(run, Iss::Lookalike, it);
     }),
     Check::where_staged("callback.iss-missing", |run, it| iss(run, Iss::Withheld, it)),

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+use std::time::Instant;
 use std::{fs, io};
 
 use serde_json::{Value, json};
@@ -16,6 +17,7 @@ use super::session::{Dialect, Talk, json_line};
 use super::{NOWHERE, NeedsLogin, Session, Setting, Store, Target, TargetError, browser, command};
 use crate::history::Task;
 use crate::net::{proxy, tls};
+use crate::platform;
 
 /// Starts the processes that share one store.
 pub struct Launcher<'a> {
@@ -131,6 +133,7 @@ impl<'a> Launcher<'a> {
         let argv = self.target.file.adapter.as_deref().unwrap_or_default();
         let mut started = self.spawn(argv, false)?;
         let mut talk = Talk::default();
+        let pid = started.child.pid();
         let hello = async {
             loop {
                 match started.child.next().await {
@@ -144,8 +147,15 @@ impl<'a> Launcher<'a> {
             }
         };
         let limit = self.target.timeout();
-        let silent = || Err(format!("said no `hello` within {} s", limit.as_secs()));
-        match tokio::time::timeout(limit, hello).await.unwrap_or_else(|_| silent()) {
+        let silence = async {
+            let began = Instant::now();
+            while !platform::is_overdue(pid, began.elapsed(), limit) {
+                tokio::time::sleep(limit / 10).await;
+            }
+            Err(format!("said no `hello` within {} s", limit.as_secs()))
+        };
+        let heard = tokio::select! { hello = hello => hello, silence = silence => silence };
+        match heard {
             Ok(hello) => Ok((hello, started)),
             Err(how) => {
                 let words = Some(talk.last_words()).filter(|words| !words.is_empty());
