@@ -7,12 +7,13 @@ from typing import TypeVar
 import httpx2
 from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
+from mcp.shared.exceptions import SessionNotFoundError
 
 T = TypeVar("T")
 
 
 class Connection:
-    """Connects at the first call, and again once the SDK has closed the connection."""
+    """Connects at the first call, and again once the SDK has closed the connection or lost its session."""
 
     def __init__(self, url: str, auth: httpx2.Auth) -> None:
         self._url = url
@@ -29,6 +30,10 @@ class Connection:
         try:
             client = await _unless_ended(holder, asyncio.shield(ready))
             await _unless_ended(holder, client.call_tool(tool, {}))
+        except SessionNotFoundError:
+            holder.cancel()
+            self._held = None
+            raise
         except ExceptionGroup as group:
             cause: Exception = group
             while isinstance(cause, ExceptionGroup):
