@@ -63,6 +63,12 @@ matrix: build
 	.ci/targets $(BIN)/grantlab $(MATRIX) $(GATED) $(OTHERS); status=$$?; \
 	$(BIN)/grantlab report --out $(MATRIX) $(addprefix $(MATRIX)/,mcp-grant $(GATED) $(OTHERS)) && exit $$status
 
+.PHONY: bench
+
+# The tables of docs/performance.md, or those of SECTIONS="serve proxy". It needs what `interop` needs, and idle cores.
+bench: build
+	harness/benches/run $(SECTIONS)
+
 # An archive for this platform, with both binaries and their shell completions.
 .PHONY: dist
 dist: build

@@ -54,6 +54,8 @@ pub(super) async fn call(server: Server, tool: &str, arguments: Option<&str>) ->
         Some("-") => tokio::task::spawn_blocking(|| io::read_to_string(io::stdin().take(LONGEST_ARGUMENTS))).await??,
         given => given.unwrap_or("{}").to_owned(),
     };
+    let limit = LONGEST_ARGUMENTS >> 20;
+    ensure!((text.len() as u64) < LONGEST_ARGUMENTS, "the arguments are larger than the limit of {limit} MiB");
     let arguments: Value =
         serde_json::from_str(text.trim_start_matches('\u{feff}')).context("the arguments are not JSON")?;
     ensure!(arguments.is_object(), "the arguments must be a JSON object, such as {{\"name\": \"value\"}}");

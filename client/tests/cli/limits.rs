@@ -1,6 +1,8 @@
 //! Servers that are slow, endless or huge.
 
+use std::fs::{self, File};
 use std::io::{self, Write};
+use std::os::unix::fs::symlink;
 use std::thread::sleep;
 use std::time::Duration;
 
@@ -52,6 +54,8 @@ fn endless_headers_are_cut_off() {
     let stub = Stub::start(|mut it| {
         it.socket.write_all(b"HTTP/1.1 200 OK\r\nx: ").and_then(|()| pour(it, &[b'x'; 4096], Duration::ZERO))
     });
+    User::of(&stub.url, "").run("test lab").fails_with("too large");
+    let stub = Stub::start(|it| it.reply(&format!("200 OK{}", "\r\nx: x".repeat(101)), ""));
     User::of(&stub.url, "").run("test lab").fails_with("too large");
 }
 
@@ -124,4 +128,31 @@ fn a_config_that_is_huge_deep_or_self_multiplying_is_refused() {
     let level = |n: usize| format!("l{n}: &l{n} [{}]\n", format!("*l{},", n - 1).repeat(9));
     let bomb = format!("l0: &l0 x\n{}", (1..12).map(level).collect::<String>());
     User::with_config(&bomb).run("list").fails_with("config.yaml");
+}
+
+#[test]
+fn an_endless_file_is_refused() {
+    for (file, limit) in [(".env", "limit of 8 MiB"), ("mcp-tokens/lab.json", "limit of 4 MiB")] {
+        let user = User::with_config("mcp_servers:\n  lab: {url: 'http://127.0.0.1:0/${NAME}', auth: oauth}\n");
+        user.write(".env", "NAME=mcp");
+        user.write(file, "");
+        fs::remove_file(user.path(file)).and_then(|()| symlink("/dev/zero", user.path(file))).unwrap();
+        user.run("token lab").fails_with(limit);
+    }
+}
+
+#[test]
+fn endless_arguments_are_refused() {
+    let user = User::of("http://127.0.0.1:0/mcp", "");
+    let output = user.command("call lab tool -").stdin(File::open("/dev/zero").unwrap()).output().unwrap();
+    assert!(String::from_utf8_lossy(&output.stderr).contains("limit of 128 MiB"), "{output:?}");
+}
+
+#[test]
+fn a_request_beyond_those_in_flight_is_refused() {
+    let stub = Stub::start(|it| if it.is("tools/call") { it.stall() } else { it.serve_plainly() });
+    let user = User::of(&stub.url, "");
+    let mut host = user.proxy().initialized();
+    (0..513).for_each(|id| host.send(request(id, "tools/call", json!({}))));
+    assert!(host.receive_line().contains("more than 512 requests are in flight"));
 }

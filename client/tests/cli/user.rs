@@ -56,8 +56,10 @@ impl User {
         fs::read_to_string(self.path(file)).unwrap()
     }
 
+    /// It may use 512 MiB of data and a minute of CPU, whatever it is given.
     pub fn command(&self, line: &str) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_mcp-grant"));
+        let mut command = Command::new("/bin/sh");
+        command.args(["-c", r#"ulimit -d 524288 && ulimit -t 60 && exec "$@""#, "sh", env!("CARGO_BIN_EXE_mcp-grant")]);
         command.env_clear().env("MCP_GRANT_HOME", self.0.path()).env("HOME", self.0.path());
         command.args(shlex::split(line).unwrap());
         command

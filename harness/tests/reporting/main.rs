@@ -5,5 +5,6 @@ mod bad_input;
 mod baseline;
 mod command;
 mod desk;
+mod limits;
 mod plans;
 mod targets;

@@ -156,6 +156,11 @@ async fn a_malformed_or_oversized_request_gets_an_oauth_error() {
         assert_eq!(response.status(), status);
         assert!(response.json::<Value>().await.unwrap()["error"].is_string());
     }
+    let long_header = http.get(issuer).header("x", "x".repeat(64 << 10));
+    let long_order = http.post(format!("{}/set", server.urls().control_url)).body("x".repeat((64 << 10) + 1));
+    for (request, status) in [(long_header, 431), (long_order, 413)] {
+        assert_eq!(request.send().await.unwrap().status(), status);
+    }
     assert!(refresh(&http, issuer, &server.mint(None).unwrap()).await["access_token"].is_string());
 }
 
