@@ -1,5 +1,7 @@
 //! `mcp-grant` beside other clients, each logged in to a world of its own.
 
+use std::path::PathBuf;
+use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -41,7 +43,7 @@ pub fn cold_start() -> Result<()> {
         names_a_tool(&host.ask("tools/list", json!({}))?).map(|()| meter::since(began))
     })?;
 
-    let adapter = target("rmcp")?.file.adapter.context("rmcp has no adapter")?.remove(0);
+    let adapter = optimised_rmcp()?;
     let rmcp = cold("rmcp", "rmcp, in its adapter", |login| {
         let began = Instant::now();
         let mut host = Host::start(&format!("{adapter:?}"), &login.store)?;
@@ -129,6 +131,15 @@ fn calls(name: &str, line: impl Fn(&str) -> String) -> Result<(Duration, u64)> {
     let (wall, cpu, peak) = (began.elapsed() / CALLS, (host.process.cpu()? - before) / CALLS, host.process.peak()?);
     table::row([name, &time(wall), &time(cpu), &mebibytes(peak)]);
     Ok((cpu, peak))
+}
+
+/// The target's own build is not optimised, so that it installs quickly.
+fn optimised_rmcp() -> Result<PathBuf> {
+    let unoptimised = PathBuf::from(target("rmcp")?.file.adapter.context("rmcp has no adapter")?.remove(0));
+    let (sources, builds) = (unoptimised.ancestors().nth(2).context("no sources")?, installed("rmcp")?.join("target"));
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo.args(["build", "--quiet", "--release", "--offline", "--target-dir"]).arg(&builds).current_dir(sources);
+    process::run(&mut cargo, &[0]).map(|_| builds.join("release/adapter"))
 }
 
 fn mcp_remote_script() -> Result<String> {

@@ -46,7 +46,7 @@ impl Schedules {
 enum Move {
     Wake,
     Advance,
-    Fault(usize),
+    Fault(u8),
 }
 
 /// Each fault, as people call it and as a step.
@@ -110,7 +110,7 @@ impl Scope {
             next.push(Move::Advance);
         }
         if room > asleep && spare > 0 {
-            next.extend((0..faults(Expiry::AtServer).len()).map(Move::Fault));
+            next.extend((0..faults(Expiry::AtServer).len() as u8).map(Move::Fault));
         }
         for one in next {
             moves.push(one);
@@ -136,7 +136,7 @@ impl Scope {
         steps.extend(moves.iter().filter_map(|one| match one {
             Move::Wake => asleep.next().map(start_call),
             Move::Advance => Some(Action::Advance(Subject::Any).into()),
-            Move::Fault(kind) => Some(faults(expiry)[*kind].1.clone().into()),
+            Move::Fault(kind) => Some(faults(expiry)[usize::from(*kind)].1.clone().into()),
         }));
         steps.push(Action::Release(Subject::Any).into());
         Plan { title: format!("Schedule {number}"), processes, steps, ..Plan::default() }

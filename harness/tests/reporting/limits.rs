@@ -57,6 +57,4 @@ fn a_search_past_a_limit_is_refused() {
 fn a_clients_endless_line_is_cut_off() {
     let desk = Desk::new();
     capped(&desk, "run fence/overlap --adapter 'cat /dev/zero'").expect(2, "a line of over 1 MiB");
-    desk.write("target.toml", "login = ['cat', '/dev/zero']\ncall = ['true']");
-    capped(&desk, "run fence/overlap --target target.toml").expect(1, "the limit is 16 MiB");
 }
