@@ -20,8 +20,12 @@ pub struct Chain {
 /// Starts a chain on each connection. `grant` gives a token response, with the client's credentials added.
 pub fn chains(token_url: &str, grant: impl AsyncFn(&Client) -> Result<Value>) -> Result<Vec<Chain>> {
     let chain = |_| {
-        let http =
-            Client::builder().no_proxy().tls_certs_only([]).redirect(reqwest::redirect::Policy::none()).build()?;
+        let http = Client::builder()
+            .user_agent("bench")
+            .no_proxy()
+            .tls_certs_only([])
+            .redirect(reqwest::redirect::Policy::none())
+            .build()?;
         let granted = RUNTIME.block_on(grant(&http))?;
         ensure!(granted["refresh_token"].is_string(), "the grant has no refresh token");
         let given = ["refresh_token", "client_id", "client_secret", "resource"].into_iter();

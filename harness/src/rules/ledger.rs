@@ -4,7 +4,8 @@
 //! is *spent* only on proof of receipt: someone has shown a token that could only have come from a reply which also
 //! carried its successor.
 
-use std::collections::HashMap;
+// The keys are our own serial numbers, so no client can make them collide.
+use rustc_hash::{FxBuildHasher, FxHashMap as HashMap};
 
 use crate::history::{
     Endpoint, Exchange, Happening, History, Moment, Operation, Party, Process, Secret, SecretKind, Sender,
@@ -30,7 +31,9 @@ pub(super) struct Replay<'a> {
 
 impl<'a> Ledger<'a> {
     pub fn new(history: &'a History) -> Self {
-        let (mut first_shown, mut carriers) = (HashMap::new(), HashMap::<_, Vec<_>>::new());
+        let room = 2 * history.exchanges.len();
+        let mut first_shown = HashMap::with_capacity_and_hasher(room, FxBuildHasher);
+        let mut carriers = HashMap::<_, Vec<_>>::with_capacity_and_hasher(room, FxBuildHasher);
         for exchange in &history.exchanges {
             for (secret, _) in &exchange.request.secrets {
                 first_shown.entry(*secret).or_insert(exchange);
@@ -39,13 +42,13 @@ impl<'a> Ledger<'a> {
                 carriers.entry(*secret).or_default().push(exchange);
             }
         }
-        let mut operations = HashMap::<_, Vec<_>>::new();
+        let mut operations = HashMap::<_, Vec<_>>::default();
         history
             .operations
             .iter()
             .for_each(|operation| operations.entry(operation.process).or_default().push(operation));
 
-        let mut ledger = Self { history, first_shown, carriers, spent: HashMap::new(), operations };
+        let mut ledger = Self { history, first_shown, carriers, spent: HashMap::default(), operations };
         for exchange in &history.exchanges {
             let (Some(token), Some(reply)) = (rotated_by(exchange), exchange.reply()) else { continue };
             let proofs = reply.issued.iter().filter_map(|secret| ledger.received_with(*secret, token));

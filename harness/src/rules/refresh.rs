@@ -26,14 +26,16 @@ pub(super) const CHECKS: &[Check] = &[
 fn request(run: &Run, judgement: &mut Judgement) {
     for refresh in refreshes(run) {
         judgement.exercised_if(true);
-        let granted = refresh.request.secret(SecretKind::Refresh).and_then(|token| run.ledger.grant_of(token));
+        // Finding the grant walks the whole chain of refreshes.
+        let token = refresh.request.secret(SecretKind::Refresh).filter(|_| refresh.refusal() == Some(Refusal::Scope));
+        let granted = token.and_then(|token| run.ledger.grant_of(token));
         let granted = granted.and_then(|grant| grant.reply()?.json["scope"].as_str());
         let is_extra = |scope: &&str| granted.is_some_and(|granted| granted.split([' ', ',']).all(|it| it != *scope));
         let extra = refresh.request.form.get("scope").and_then(|asked| asked.split(' ').find(is_extra));
         if refresh.request.form.get("refresh_token").is_none_or(str::is_empty) {
             judgement
                 .broken(format!("{}'s refresh had no `refresh_token` in its form.", refresh.by), [refresh.arrived]);
-        } else if let Some(extra) = extra.filter(|_| refresh.refusal() == Some(Refusal::Scope)) {
+        } else if let Some(extra) = extra {
             let message = format!("{}'s refresh asked for `{extra}`, which the grant does not hold.", refresh.by);
             judgement.broken(message, [refresh.arrived]);
         }

@@ -47,7 +47,9 @@ const LONGEST: usize = 400;
 impl Line {
     fn new(at: Moment, kind: LineKind, [subject, text, result, remark]: [String; 4]) -> Self {
         let cut = |mut text: String| {
-            if let Some((end, _)) = text.char_indices().nth(LONGEST) {
+            if text.len() > LONGEST
+                && let Some((end, _)) = text.char_indices().nth(LONGEST)
+            {
                 text = format!("{}…", &text[..end]);
             }
             text

@@ -5,7 +5,7 @@ use std::time::SystemTime;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::Client;
 use super::metadata::drop_nulls;
@@ -143,7 +143,8 @@ impl World {
                 self.secrets.access_jwt(&claims, public)
             }
         };
-        let mut reply = json!({"access_token": token, "token_type": "Bearer"});
+        let mut reply = Value::Object(Map::with_capacity(7));
+        (reply["access_token"], reply["token_type"]) = (token.into(), "Bearer".into());
         if config.expiry == Expiry::Stated {
             reply["expires_in"] = stated.into();
         }

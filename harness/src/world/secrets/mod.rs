@@ -4,9 +4,8 @@ mod jwt;
 mod redact;
 mod seal;
 
-use std::collections::HashMap;
-
 use base64::prelude::*;
+use rustc_hash::FxHashMap;
 use sha2::{Digest, Sha256};
 
 pub(super) use seal::Claims;
@@ -20,7 +19,7 @@ pub(super) struct Secrets {
     seal: Seal,
     signers: [std::sync::OnceLock<Signer>; 2],
     /// The last serial of each kind.
-    serials: HashMap<SecretKind, u64>,
+    serials: FxHashMap<SecretKind, u64>,
     /// Verifiers, by their challenge.
     challenges: Table<Secret, String>,
     /// Verifiers that a client has shown, by their first [`VERIFIER_MIN`] bytes.
@@ -40,7 +39,7 @@ impl Secrets {
         Self {
             seal: Seal::new(seed),
             signers: Default::default(),
-            serials: HashMap::new(),
+            serials: FxHashMap::default(),
             challenges: Table::default(),
             verifiers: Table::default(),
             literals: Vec::new(),

@@ -22,6 +22,11 @@ enum Find {
 impl Secrets {
     /// Appends the secrets in `text` to `found`, in order.
     pub fn redact(&self, text: &str, found: &mut Vec<Secret>) -> String {
+        self.replace(text, found).unwrap_or_else(|| text.to_owned())
+    }
+
+    /// None for a text that holds no secret, as most do.
+    fn replace(&self, text: &str, found: &mut Vec<Secret>) -> Option<String> {
         let mut finds = Vec::new();
         self.find_sealed(text, &mut finds);
         self.find_literals(text, &mut finds);
@@ -29,6 +34,9 @@ impl Secrets {
         // The commonest text by far is one token and nothing else.
         if !matches!(&finds[..], [(range, _)] if range.len() == text.len()) {
             self.find_verifiers(text, &mut finds);
+        }
+        if finds.is_empty() {
+            return None;
         }
         finds.sort_by_key(|(range, _)| (range.start, usize::MAX - range.end));
 
@@ -48,7 +56,7 @@ impl Secrets {
             }
             done = range.end;
         }
-        redacted + &text[done..]
+        Some(redacted + &text[done..])
     }
 
     pub fn redact_fields(&self, fields: &Fields, found: &mut Vec<Secret>) -> Fields {
@@ -62,7 +70,11 @@ impl Secrets {
 
     pub fn redact_json(&self, value: &mut Value, found: &mut Vec<Secret>) {
         match value {
-            Value::String(text) => *text = self.redact(text, found),
+            Value::String(text) => {
+                if let Some(redacted) = self.replace(text, found) {
+                    *text = redacted;
+                }
+            }
             Value::Array(items) => items.iter_mut().for_each(|item| self.redact_json(item, found)),
             Value::Object(members) => {
                 if members.keys().any(|name| name.len() >= VERIFIER_MIN) {
@@ -78,6 +90,9 @@ impl Secrets {
     fn find_sealed(&self, text: &str, finds: &mut Vec<(Range<usize>, Find)>) {
         if text.len() < seal::SEALED {
             return;
+        }
+        if let Some((claims, length)) = self.seal.opaque_at(text).filter(|(_, length)| *length == text.len()) {
+            return finds.push((0..length, Find::Secret(claims.secret)));
         }
         let opaque = text.match_indices(seal::MARK).filter_map(|(at, _)| Some((at, self.seal.opaque_at(&text[at..])?)));
         let signed = text.match_indices(jwt::MARK).filter_map(|(at, _)| Some((at, self.jwt_at(&text[at..])?)));

@@ -67,10 +67,11 @@ impl Seal {
         let Claims { secret, grant, expires, scopes, void, padding } = *claims;
         let flags = secret.issuer as u64 | u64::from(void) << 1;
         let fields = [secret.kind as u64, flags, secret.serial, grant, expires.0, scopes, padding.into()];
-        let mut bytes = Vec::with_capacity(TAG + BODY);
-        bytes.resize(TAG, 0);
+        let mut bytes = [0; TAG + BODY];
+        let mut at = TAG;
         for (field, width) in fields.into_iter().zip(WIDTHS) {
-            bytes.extend_from_slice(&field.to_le_bytes()[..width]);
+            bytes[at..at + width].copy_from_slice(&field.to_le_bytes()[..width]);
+            at += width;
         }
         let (tag, body) = bytes.split_at_mut(TAG);
         tag.copy_from_slice(&self.derive(body)[..TAG]);
