@@ -66,7 +66,7 @@ matrix: build
 .PHONY: bench
 
 # The tables of docs/performance.md, or those of SECTIONS="serve proxy". It needs what `interop` needs, and idle cores.
-bench: build
+bench:
 	harness/benches/run $(SECTIONS)
 
 # An archive for this platform, with both binaries and their shell completions.
