@@ -54,7 +54,7 @@ impl Driver<'_> {
 
     /// The plan's last kind of expiry, so that a client is not tested on a path that the plan never took.
     pub(super) fn closing_expiry(&self) -> Option<Expiry> {
-        self.expiries(&self.plan.steps).next_back()
+        self.plan.expiries_from(0).next_back()
     }
 
     /// Calls, and again while a success is owed and may yet come. Returns whether it is worth going on.

@@ -76,8 +76,7 @@ impl Driver<'_> {
     /// Issues short tokens only while the next expiry from this step on is by the clock: with short tokens throughout,
     /// a client with a margin would refresh at every turn.
     pub(super) fn choose_lifetime(&mut self, index: usize) {
-        let ahead = self.plan.steps.get(index..).unwrap_or_default();
-        let next = match self.expiries(ahead).next() {
+        let next = match self.plan.expiries_from(index).next() {
             None if index <= self.plan.steps.len() => self.closing_expiry(),
             next => next,
         };
@@ -88,13 +87,6 @@ impl Driver<'_> {
             stage.world.change(Change::StateLifetime(short.then_some(seconds)), std::time::SystemTime::now());
             self.short_since = short.then(|| stage.now().seq);
         }
-    }
-
-    pub(super) fn expiries(&self, steps: &[Step]) -> impl DoubleEndedIterator<Item = Expiry> {
-        steps.iter().filter_map(|step| match step.action {
-            Action::Expire(how) => Some(self.plan.expiry.unwrap_or(how)),
-            _ => None,
-        })
     }
 
     pub(super) async fn expire(&mut self, how: Expiry, index: usize) {

@@ -156,6 +156,19 @@ impl Plan {
         steps.chain(self.lasts.map(f64::from)).sum()
     }
 
+    /// Roughly for how many seconds it leaves the machine idle: its waits, and its tokens' running out.
+    pub fn idle_time(&self) -> f64 {
+        self.waits() + self.expiries_from(0).filter(|how| *how == Expiry::ByClock).count() as f64
+    }
+
+    /// How each `expire` step from this index on ends its tokens.
+    pub fn expiries_from(&self, index: usize) -> impl DoubleEndedIterator<Item = Expiry> {
+        self.steps.iter().skip(index).filter_map(|step| match step.action {
+            Action::Expire(how) => Some(self.expiry.unwrap_or(how)),
+            _ => None,
+        })
+    }
+
     /// The same plan for a client that has what `works-with` names switched on.
     pub fn remedied(&self) -> Self {
         Self { expect: Some(Expect::Works), needs: [&self.needs[..], &self.works_with].concat(), ..self.clone() }

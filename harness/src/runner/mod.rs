@@ -72,8 +72,8 @@ impl Runner {
         let mut report = self.blank_report();
         let mut tally = Tally::default();
         let mut cases: Vec<Case> = cases.into_iter().map(|case| Case { plan: self.adapt(case.plan), ..case }).collect();
-        // The longest first, so that their waiting overlaps with the others' work.
-        cases.sort_by(|one, other| other.plan.waits().total_cmp(&one.plan.waits()));
+        // Whatever waits starts first, generated plans included, so that its waiting overlaps with the others' work.
+        cases.sort_by(|one, other| other.plan.idle_time().total_cmp(&one.plan.idle_time()));
         let named = cases.iter().any(|case| case.plan.uses_names());
         let unproxied = if named { self.why_no_names().await? } else { None };
         cases.retain(|case| {
@@ -92,7 +92,9 @@ impl Runner {
         } else {
             let races = ["refresh", "shared-store"].iter().all(|feature| self.target().file.has(feature));
             let plans = plans.take_while(|_| races).map(|plan| (None, self.adapt(self.target_only(plan))));
-            let work = cases.into_iter().map(|case| (Some(case.id), case.plan)).chain(plans);
+            let brisk = cases.split_off(cases.partition_point(|case| case.plan.idle_time() > 0.0));
+            let written = |cases: Vec<Case>| cases.into_iter().map(|case| (Some(case.id), case.plan));
+            let work = written(cases).chain(plans).chain(written(brisk));
             report.cases.extend(self.run_all(work, &mut tally, progress).await?);
             report.cases.extend(self.counterexamples(&mut tally).await?);
         }
