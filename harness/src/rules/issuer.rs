@@ -100,7 +100,9 @@ fn set_aside(run: &Run, judgement: &mut Judgement) {
     let Some(call) = run.history.operations.iter().filter(|it| moved < it.started && it.end() < back).find(asks) else {
         return;
     };
-    if !run.history.has_said(moved, &["issuer", "authorization server", &run.origins.b]) {
+    // One that goes straight to its stored endpoint never learns of the move.
+    let informed = run.history.during(call).any(|it| it.request.endpoint == Endpoint::ResourceMetadata);
+    if informed && !run.history.has_said(moved, &["issuer", "authorization server", &run.origins.b]) {
         let message = format!("{} asked for a login without saying that the issuer had changed.", call.process);
         judgement.broken(message, [moved, call.end()]);
     }

@@ -109,9 +109,14 @@ fn causes_of_loss(run: &Run, call: &Operation, since: Moment) -> Vec<&'static st
     let kept_token =
         |it: &Exchange| it.issued(SecretKind::Access).is_some() && it.issued(SecretKind::Refresh).is_none();
 
+    // A fault that was followed by a new token has been survived.
+    let issued = exchanges.iter().rposition(|it| it.delivered().is_some() && it.issued(SecretKind::Access).is_some());
+    let unsurvived =
+        |fault: fn(Ending) -> bool| exchanges[issued.unwrap_or(0)..].iter().any(|it| it.ending().is_some_and(fault));
+
     let suspects = [
-        ("refresh.transient", !refused && exchanges.iter().any(|it| matches!(it.ending(), Some(Ending::Failed(_))))),
-        ("fence.unknown-outcome", !refused && refreshes().any(|it| it.ending() == Some(Ending::Dropped))),
+        ("refresh.transient", !refused && unsurvived(|end| matches!(end, Ending::Failed(_)))),
+        ("fence.unknown-outcome", !refused && unsurvived(|end| end == Ending::Dropped)),
         (
             "fence.crash",
             !refused
@@ -127,7 +132,7 @@ fn causes_of_loss(run: &Run, call: &Operation, since: Moment) -> Vec<&'static st
     ];
     let suspects: Vec<_> = suspects.into_iter().filter_map(|(rule, suspect)| suspect.then_some(rule)).collect();
     // A client that goes by the clock alone is at fault, but its fence is not.
-    let deaf = !refused && !situations::refreshed_on_401(run) && exchanges.iter().any(is_token_refusal);
+    let deaf = !refused && seems_deaf(run) && exchanges.iter().any(is_token_refusal);
     if deaf && happened(|what| *what == Happening::Expired(Expiry::AtServer)) {
         return vec!["refresh.on-401"];
     }
@@ -142,7 +147,7 @@ fn cause_of_needless_login(run: &Run, call: &Operation) -> &'static str {
         exchanges.iter().filter(|it| is_token_refusal(it)).map(|it| it.request.secret(SecretKind::Access));
     let first = refused.next();
     let adopted_in_vain = refused.any(|token| Some(token) != first);
-    let deaf = first.is_some() && !situations::refreshed_on_401(run);
+    let deaf = first.is_some() && seems_deaf(run);
     match exchanges.iter().rev().find(|exchange| is_spoilt(exchange)).and_then(|exchange| exchange.ending()) {
         Some(Ending::Dropped) => "fence.unknown-outcome",
         Some(_) => "refresh.transient",
@@ -150,6 +155,12 @@ fn cause_of_needless_login(run: &Run, call: &Operation) -> &'static str {
         None if !refreshed && (adopted_in_vain || deaf) => "refresh.on-401",
         None => "fence.grant-survives",
     }
+}
+
+/// Whether no 401 ever led to a refresh, with no change in the list of issuers that could have put the client off.
+fn seems_deaf(run: &Run) -> bool {
+    let relisted = run.history.events.iter().any(|event| matches!(event.what, Happening::Migrated(_)));
+    !relisted && !situations::refreshed_on_401(run)
 }
 
 /// Whether its process had a refresh in flight at any time during the call, which may have been another call's.
