@@ -2,6 +2,8 @@
 //!
 //! Without this, a client that never refreshes would break no rule.
 
+use std::collections::HashSet;
+
 use super::ledger::{Ledger, rotated_by};
 use super::situations::{self, is_move, is_spoilt, is_token_refusal};
 use super::{Breach, Run, expectation, last_moments};
@@ -37,7 +39,18 @@ fn owed_since(history: &History, ledger: &Ledger, call: &Operation) -> Option<Mo
     let logged_out = earlier().any(|operation| operation.task == Task::Logout && operation.end() > since);
     let upheaval = history.events_between(since, call.end()).iter().any(|event| is_upheaval(&event.what));
     let unlucky = history.between(since, call.end()).iter().any(|exchange| is_excuse(ledger, exchange, call.end()));
-    (logged_in && !logged_out && !upheaval && !unlucky).then_some(since)
+    (logged_in && !logged_out && !upheaval && !unlucky && !is_hounded(history, since, call)).then_some(since)
+}
+
+/// No real server refuses token after fresh token within seconds, so a guard against loops may rightly stop there.
+fn is_hounded(history: &History, since: Moment, call: &Operation) -> bool {
+    const TOLERATED: usize = 3;
+
+    let exchanges = history.between(since, call.end());
+    let expired = exchanges.iter().filter(|exchange| exchange.refusal() == Some(Refusal::Expired));
+    let tokens: HashSet<_> = expired.filter_map(|exchange| exchange.request.secret(SecretKind::Access)).collect();
+    let grant_is_whole = exchanges.iter().all(|it| it.request.endpoint != Endpoint::Refresh || it.refusal().is_none());
+    tokens.len() > TOLERATED && grant_is_whole && matches!(call.outcome(), Some(Outcome::NeedsLogin(_)))
 }
 
 fn is_upheaval(what: &Happening) -> bool {
