@@ -7,7 +7,7 @@ from typing import TypeVar
 import httpx2
 from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
-from mcp.shared.exceptions import SessionNotFoundError
+from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 
 T = TypeVar("T")
 
@@ -65,8 +65,8 @@ async def _unless_ended(holder: "asyncio.Task[None]", work: Awaitable[T]) -> T:
     """A failure of the transport surfaces in the task that holds the connection, not in the caller."""
     future = asyncio.ensure_future(work)
     await asyncio.wait([holder, future], return_when=asyncio.FIRST_COMPLETED)
-    if future.done() and future.exception() and not holder.done():
-        await asyncio.wait([holder], timeout=0.05)
+    if future.done() and isinstance(future.exception(), ConnectionClosedError):
+        await asyncio.wait([holder])
     if holder.done():
         future.cancel()
         holder.result()
