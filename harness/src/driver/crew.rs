@@ -47,7 +47,10 @@ impl Driver<'_> {
             Lifespan::Mixed => self.names.iter().position(|known| *known == name).is_some_and(|index| index % 2 == 0),
         };
         let long_lived = self.launcher.is_long_lived(task, live);
-        let running = self.members.iter().position(|it| long_lived && it.long_lived && it.process.name == name);
+        let running = self
+            .members
+            .iter()
+            .position(|it| long_lived && it.long_lived && it.process.name == name && !it.session.has_ended());
 
         // Recorded first, so that no request of it can seem to come before it.
         let mut stage = self.handle.stage();

@@ -35,7 +35,7 @@ impl Driver<'_> {
             let active = self.active_processes();
             let may_go_on = obstructed || !self.flights.iter().any(|it| awaited.contains(&it.id) && !is_deferred(it));
             // A client that spins while it waits is never quiet.
-            if active.is_empty() || may_go_on && began.elapsed() > self.target.timeout() / 4 {
+            if active.is_empty() || may_go_on && self.are_overdue(&active, began.elapsed()) {
                 return;
             }
             let slept = if may_go_on { tick } else { LONGEST_TICK };
@@ -128,6 +128,12 @@ impl Driver<'_> {
             work > stage.held(Subject::Any).filter(|(_, by)| *by == Sender::Process(member.process)).count()
         };
         self.members.iter().filter(|member| !member.paused).filter(is_active).map(|member| member.process).collect()
+    }
+
+    /// A process that is only short of a core is waited for, or its race would be missed.
+    fn are_overdue(&self, active: &[Process], taken: Duration) -> bool {
+        let mut members = self.members.iter().filter(|member| active.contains(&member.process));
+        members.all(|member| platform::is_overdue(member.session.pid(), taken, self.target.timeout() / 4))
     }
 
     /// A thread that is blocked says nothing about the process's other operations.

@@ -130,6 +130,11 @@ impl Session {
         self.started.child.pid()
     }
 
+    /// Whether it is known to be gone, even if that has not been signalled yet.
+    pub fn has_ended(&self) -> bool {
+        self.talk.signals.iter().any(|signal| matches!(signal, Signal::Gone(_)))
+    }
+
     /// Asks it to do something. The answer comes as a [`Signal`].
     pub fn ask(&mut self, ask: Ask) {
         self.dialect.ask(ask, &mut self.talk);
