@@ -1,4 +1,4 @@
-//! `grantlab report`, and the script of the GitHub Action, on real runs of `mcp-grant`.
+//! The `grantlab` command as users run it, and the script of the GitHub Action.
 
 mod action;
 mod bad_input;
