@@ -34,7 +34,8 @@ before(async () => {
   // A client with no lock, which logs its tokens, meets a case with markup for a title. Its log gets markup too.
   mkdirSync(join(folder, "cases"));
   const overlap = readFileSync(new URL("../../../suites/cases/fence/overlap.toml", import.meta.url), "utf8");
-  const race = overlap.replace(/^title.*/m, `title = ${JSON.stringify(MARKUP)}`).replace(/^variants.*/m, "");
+  const steps = overlap.match(/^steps = \[.*?^\]/ms)[0];
+  const race = `title = ${JSON.stringify(MARKUP)}\nproves = ["fence.no-replay"]\n${steps}`;
   writeFileSync(join(folder, "cases/race.toml"), race);
   const cases = ["cases/race", "store/modes", "--cases", "cases"];
   const client = `'${binary("specimen")}' --flaw no-lock --flaw logs-tokens`;
