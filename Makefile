@@ -19,7 +19,7 @@ lint:
 
 # The long form of what `test` samples.
 soak: build
-	cargo test --locked --release --workspace -- --ignored --test-threads 1
+	cargo test --locked --release --workspace --tests -- --ignored --test-threads 1
 	$(BIN)/grantlab run --slow
 	$(BIN)/grantlab explore --processes 3
 	$(BIN)/grantlab fuzz --plans 10000

@@ -3,8 +3,9 @@
 mod action;
 mod bad_input;
 mod baseline;
-mod command;
+
 mod desk;
 mod limits;
 mod plans;
+mod report;
 mod targets;
