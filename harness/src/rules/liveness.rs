@@ -122,10 +122,13 @@ fn causes_of_loss(run: &Run, call: &Operation, since: Moment) -> Vec<&'static st
     let kept_token =
         |it: &Exchange| it.issued(SecretKind::Access).is_some() && it.issued(SecretKind::Refresh).is_none();
 
-    // A fault that was followed by a new token has been survived.
+    // A fault is no cause if a new token followed it, or if the client was already asking for a login.
+    let asking = |it: &&Operation| it.started > since && matches!(it.outcome(), Some(Outcome::NeedsLogin(_)));
+    let onset = history.operations.iter().find(asking).unwrap_or(call).end();
     let issued = exchanges.iter().rposition(|it| it.delivered().is_some() && it.issued(SecretKind::Access).is_some());
-    let unsurvived =
-        |fault: fn(Ending) -> bool| exchanges[issued.unwrap_or(0)..].iter().any(|it| it.ending().is_some_and(fault));
+    let unsurvived = |fault: fn(Ending) -> bool| {
+        exchanges[issued.unwrap_or(0)..].iter().any(|it| it.arrived < onset && it.ending().is_some_and(fault))
+    };
 
     let suspects = [
         ("refresh.transient", !refused && unsurvived(|end| matches!(end, Ending::Failed(_)))),
