@@ -4,7 +4,7 @@ use std::io::{self, BufRead, IsTerminal, Read};
 use std::sync::LazyLock;
 use std::thread;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 use mcp_grant::{Auth, Flow, Home, Listener, Logout, PendingLogin, Server, State, printable};
 use tokio::sync::{Mutex, mpsc};
 
@@ -111,7 +111,7 @@ async fn await_callback(listener: &mut Listener, pending: &PendingLogin) -> Stri
     loop {
         tokio::select! {
             callback = listener.callback(pending) => return callback,
-            Some(paste) = pastes.recv() => match pending.accepts(&paste) {
+            Some(paste) = pastes.recv() => match require_whole(&paste).and_then(|()| Ok(pending.accepts(&paste)?)) {
                 Ok(()) => return paste,
                 Err(stray) => tracing::warn!("still waiting: {stray}"),
             },
@@ -142,11 +142,18 @@ async fn read_paste() -> anyhow::Result<String> {
     let (mut lines, mut paste) = (STDIN.lock().await, String::new());
     while let Some(line) = lines.recv().await {
         paste.push_str(&line);
-        if is_typed || paste.len() as u64 >= LONGEST_PASTE {
+        require_whole(&paste)?;
+        if is_typed {
             break;
         }
     }
     Ok(paste)
+}
+
+/// A line is cut at the limit, and half a code would spend the login.
+fn require_whole(paste: &str) -> anyhow::Result<()> {
+    ensure!((paste.len() as u64) < LONGEST_PASTE, "the paste is longer than the limit of {} KiB", LONGEST_PASTE >> 10);
+    Ok(())
 }
 
 async fn on_another_device(server: &Server) -> anyhow::Result<()> {
@@ -176,7 +183,11 @@ static STDIN: LazyLock<Mutex<mpsc::Receiver<String>>> = LazyLock::new(|| {
         let mut line = Vec::new();
         while io::stdin().lock().take(LONGEST_PASTE).read_until(b'\n', &mut line).is_ok_and(|length| length > 0) {
             let text = String::from_utf8_lossy(&std::mem::take(&mut line)).into_owned();
+            let is_whole = text.ends_with('\n');
             if !text.trim().is_empty() && sender.blocking_send(text).is_err() {
+                break;
+            }
+            if !is_whole && io::stdin().lock().skip_until(b'\n').is_err() {
                 break;
             }
         }

@@ -42,15 +42,15 @@ pub async fn proxy(
     let mut ticks = tokio::time::interval_at(tokio::time::Instant::now() + CONFIG_POLL, CONFIG_POLL);
     loop {
         tokio::select! {
-                    line = lines.recv() => match line {
-                        Some(line) => proxy.take(line).await,
-                        None => break,
-                    },
-                    Some(_) = proxy.tasks.join_next() => proxy.requests.retain(|_, task| !task.is_finished()),
-                    // An idle proxy too must hang up on a server that was disabled.
-        _ = ticks.tick() => drop(proxy.connection()),
-                    () = proxy.host.closed() => break,
-                }
+            line = lines.recv() => match line {
+                Some(line) => proxy.take(line).await,
+                None => break,
+            },
+            Some(_) = proxy.tasks.join_next() => proxy.requests.retain(|_, task| !task.is_finished()),
+            // An idle proxy too must hang up on a server that was disabled.
+            _ = ticks.tick() => drop(proxy.connection()),
+            () = proxy.host.closed() => break,
+        }
     }
     proxy.finish().await;
     let _ = written.await;

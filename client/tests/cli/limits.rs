@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::unix::fs::symlink;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread::sleep;
 use std::time::Duration;
 
@@ -146,6 +147,29 @@ fn endless_arguments_are_refused() {
     let user = User::of("http://127.0.0.1:0/mcp", "");
     let output = user.command("call lab tool -").stdin(File::open("/dev/zero").unwrap()).output().unwrap();
     assert!(String::from_utf8_lossy(&output.stderr).contains("limit of 128 MiB"), "{output:?}");
+}
+
+#[test]
+fn an_endless_paste_is_refused() {
+    let user = User::of("http://127.0.0.1:0/mcp", "");
+    let output = user.command("login lab --finish").stdin(File::open("/dev/zero").unwrap()).output().unwrap();
+    assert!(String::from_utf8_lossy(&output.stderr).contains("limit of 64 KiB"), "{output:?}");
+}
+
+#[test]
+fn only_five_issuers_of_a_list_are_tried() {
+    static HIGHEST: AtomicUsize = AtomicUsize::new(0);
+    let stub = Stub::start(|it| {
+        let (path, origin) = (it.request.path.clone(), format!("http://{}", it.socket.local_addr()?));
+        let issuers: Vec<_> = (1..=1000).map(|number| format!("{origin}/{number}")).collect();
+        HIGHEST.fetch_max(path.split('/').flat_map(str::parse).max().unwrap_or(0), Ordering::Relaxed);
+        match path.contains("oauth-protected-resource") {
+            true => it.reply("200 OK", json!({"resource": origin, "authorization_servers": issuers}).to_string()),
+            false => it.reply("404 No", ""),
+        }
+    });
+    User::with_config("").run(&format!("login lab --url {} --no-browser", stub.url)).fails_with("HTTP 404");
+    assert_eq!(HIGHEST.load(Ordering::Relaxed), 5);
 }
 
 #[test]
