@@ -70,7 +70,7 @@ pub fn client() -> Result<()> {
         let wall = Duration::from_secs(3);
         let dashboard = Process::start(&mut command("mcp-grant dashboard --port 0", &home))?;
         std::thread::sleep(wall);
-        Ok(Cost { wall, cpu: dashboard.cpu()?, memory: Some(dashboard.peak()?), ..Cost::default() })
+        Ok(Cost { wall, cpu: meter::exact_cpu(dashboard.0.id())?, memory: Some(dashboard.peak()?), ..Cost::default() })
     })?;
     sheet.add("`logout lab; login lab`, by servers", SERVERS, |servers| {
         multiply(&home, &url, servers)?;

@@ -49,6 +49,15 @@ pub fn cpu(pid: u32) -> Result<Duration> {
     user_and_system(pid, 14)
 }
 
+/// The same for the threads that still run, to the nanosecond.
+pub fn exact_cpu(pid: u32) -> Result<Duration> {
+    let of_thread = |thread: std::io::Result<fs::DirEntry>| {
+        let figures = fs::read_to_string(thread?.path().join("schedstat"))?;
+        Ok(Duration::from_nanos(figures.split(' ').next().unwrap_or_default().parse()?))
+    };
+    fs::read_dir(format!("/proc/{pid}/task"))?.map(of_thread).sum()
+}
+
 /// In bytes: `VmRSS` is the resident size, and `VmHWM` its peak.
 pub fn memory(pid: u32, key: &str) -> Result<u64> {
     Ok(value(&format!("/proc/{pid}/status"), key)?.trim_end_matches(" kB").parse::<u64>()? << 10)

@@ -1,12 +1,16 @@
 //! Servers that do as little as they can.
 
 use std::collections::HashMap;
+use std::convert::Infallible;
 use std::net::Ipv4Addr;
 
 use anyhow::Result;
+use axum::body::Body;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Form, Json, Router};
+use bytes::Bytes;
+use futures_util::stream;
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 
@@ -34,14 +38,20 @@ pub fn bulky_server() -> Result<String> {
     Ok(url)
 }
 
+static PIECE: [u8; 100_000] = [b'x'; 100_000];
+
 async fn answer(Json(request): Json<Value>) -> Response {
     let id = &request["id"];
-    let text = "x".repeat(request["params"]["bytes"].as_u64().unwrap_or_default() as usize);
+    let (media_type, before, after) = match request["method"].as_str() {
+        _ if id.is_null() => return http::StatusCode::ACCEPTED.into_response(),
+        Some("event") => ("text/event-stream", "data: ", "\n\n"),
+        _ => ("application/json", "", ""),
+    };
     let welcome = r#""protocolVersion":"2025-11-25","capabilities":{}"#;
-    let message = format!(r#"{{"jsonrpc":"2.0","id":{id},"result":{{{welcome},"text":"{text}"}}}}"#);
-    match request["method"].as_str() {
-        _ if id.is_null() => http::StatusCode::ACCEPTED.into_response(),
-        Some("event") => ([("content-type", "text/event-stream")], format!("data: {message}\n\n")).into_response(),
-        _ => ([("content-type", "application/json")], message).into_response(),
-    }
+    let head = Bytes::from(format!(r#"{before}{{"jsonrpc":"2.0","id":{id},"result":{{{welcome},"text":""#));
+    // One piece many times over, so that making the result costs next to nothing.
+    let pieces = request["params"]["bytes"].as_u64().unwrap_or_default() as usize / PIECE.len();
+    let text = std::iter::repeat_n(Bytes::from_static(&PIECE), pieces);
+    let body = [head].into_iter().chain(text).chain([format!("\"}}}}{after}").into()]);
+    ([("content-type", media_type)], Body::from_stream(stream::iter(body.map(Ok::<_, Infallible>)))).into_response()
 }
