@@ -1,6 +1,7 @@
 """A connection of the official Python SDK that outlives one call."""
 
 import asyncio
+import logging
 from collections.abc import Awaitable
 from typing import TypeVar
 
@@ -10,6 +11,9 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 
 T = TypeVar("T")
+
+LEFT = "the adapter has left this server"
+logging.getLogger("mcp.client.streamable_http").addFilter(lambda record: LEFT not in record.getMessage())
 
 
 class Connection:
@@ -58,7 +62,7 @@ class Connection:
 
 
 async def _refuse(request: httpx2.Request) -> None:
-    raise httpx2.ConnectError("the adapter has left this server", request=request)
+    raise httpx2.ConnectError(LEFT, request=request)
 
 
 async def _unless_ended(holder: "asyncio.Task[None]", work: Awaitable[T]) -> T:

@@ -3,11 +3,18 @@
 import asyncio
 import json
 import logging
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
 
+from tools.interrupt import set_interrupt
 from tools.mcp_tool import discover_mcp_tools, shutdown_mcp_servers
 from tools.registry import registry
 
 from protocol import Client, NeedsLoginError, serve
+
+T = TypeVar("T")
 
 
 class Warnings(logging.Handler):
@@ -29,16 +36,22 @@ class Agent(Client):
     def __init__(self) -> None:
         self._warnings = Warnings()
         logging.getLogger().addHandler(self._warnings)
+        self._agent_thread = ThreadPoolExecutor(max_workers=1)
+        self._thread_id = self._agent_thread.submit(threading.get_ident).result()
 
     async def call(self, tool: str) -> None:
+        name = f"mcp__lab__{tool}"
         self._warnings.wants_login.clear()
-        call = asyncio.create_task(asyncio.to_thread(self._dispatch, f"mcp__lab__{tool}"))
-        warned = asyncio.create_task(self._warnings.wants_login.wait())
-        await asyncio.wait([call, warned], return_when=asyncio.FIRST_COMPLETED)
-        warned.cancel()
-        if not call.done():
-            raise NeedsLoginError("it logged that `hermes mcp login` is needed")
-        result = call.result()
+        if name not in registry.get_all_tool_names():
+            discovery = await self._until_warned(discover_mcp_tools)
+            if not discovery.done():
+                raise NeedsLoginError("it logged that `hermes mcp login` is needed")
+
+        set_interrupt(False, self._thread_id)
+        call = await self._until_warned(lambda: registry.dispatch(name, {}))
+        # As its user would. Left alone, the call keeps every later one waiting for five minutes.
+        set_interrupt(not call.done(), self._thread_id)
+        result = json.loads(await call)
         if "error" in result:
             wants_login = result.get("needs_reauth") or self._warnings.wants_login.is_set()
             raise (NeedsLoginError if wants_login else RuntimeError)(result["error"])
@@ -46,11 +59,13 @@ class Agent(Client):
     async def close(self) -> None:
         await asyncio.to_thread(shutdown_mcp_servers)
 
-    def _dispatch(self, name: str) -> dict[str, object]:
-        if name not in registry.get_all_tool_names():
-            discover_mcp_tools()
-        result: dict[str, object] = json.loads(registry.dispatch(name, {}))
-        return result
+    async def _until_warned(self, work: Callable[[], T]) -> "asyncio.Future[T]":
+        """Runs work on the agent's thread, and returns when it has ended or Hermes has asked for a login."""
+        running = asyncio.wrap_future(self._agent_thread.submit(work))
+        warned = asyncio.create_task(self._warnings.wants_login.wait())
+        await asyncio.wait([running, warned], return_when=asyncio.FIRST_COMPLETED)
+        warned.cancel()
+        return running
 
 
 serve({"name": "hermes"}, lambda _: Agent())

@@ -3,6 +3,9 @@
 import { createRuntime } from "mcporter";
 import { serve } from "./protocol.ts";
 
+// After a call that needs a login, the runtime rejects a promise that nothing awaits, which would end this process.
+process.on("unhandledRejection", console.error);
+
 await serve({ name: "mcporter" }, async () => {
   const runtime = await createRuntime({ configPath: process.env.MCPORTER_CONFIG });
   return {
