@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
-pub use imp::{activity, arguments, descendants, listeners, owns_socket, socket_at};
+pub use imp::{activity, arguments, descendants, listeners, owns_socket, scratch_folder, socket_at};
 
 /// Whether this platform can say which process sent a request.
 pub const ATTRIBUTES_CONNECTIONS: bool = cfg!(target_os = "linux");
@@ -37,15 +37,27 @@ pub enum Socket {
 
 #[cfg(target_os = "linux")]
 mod imp {
-    use std::fs;
     use std::io::{BufRead, BufReader};
     use std::net::IpAddr;
     use std::os::unix::fs::MetadataExt;
     use std::path::PathBuf;
+    use std::{env, fs};
 
+    use rustix::fs::{StatVfs, StatVfsMountFlags};
     use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, netlink};
 
     use super::{Activity, Duration, Socket, SocketAddr};
+
+    /// Where a run keeps its stores: in memory if there is room, since clients sync each file that they write.
+    pub fn scratch_folder() -> PathBuf {
+        const MEMORY: &str = "/dev/shm";
+        const ROOM: u64 = 1 << 30;
+
+        let barred = StatVfsMountFlags::NOEXEC | StatVfsMountFlags::RDONLY;
+        let is_fit = |it: StatVfs| it.f_bavail * it.f_frsize >= ROOM && !it.f_flag.intersects(barred);
+        let in_memory = env::var_os("TMPDIR").is_none() && rustix::fs::statvfs(MEMORY).is_ok_and(is_fit);
+        if in_memory { MEMORY.into() } else { env::temp_dir() }
+    }
 
     /// The busiest thing that any thread of this process tree is doing.
     pub fn activity(pid: u32) -> Activity {
@@ -173,6 +185,11 @@ mod imp {
 #[cfg(not(target_os = "linux"))]
 mod imp {
     use super::{Activity, Duration, Socket, SocketAddr};
+
+    /// The usual place for temporary files.
+    pub fn scratch_folder() -> std::path::PathBuf {
+        std::env::temp_dir()
+    }
 
     /// Always idle, so that only the quiet window decides.
     pub fn activity(_: u32) -> Activity {

@@ -1,6 +1,7 @@
 //! Checks step by step that a target is attached rightly, so that no client is blamed for its target file.
 
 mod attachment;
+mod expiry;
 mod margin;
 
 use crate::document::Document;
@@ -49,6 +50,7 @@ pub async fn examine(target: &Target, mut report: impl FnMut(Check)) -> Result<(
     }
     if file.has("refresh") {
         report(margin::check(target).await?);
+        report(expiry::check(target).await?);
     }
     Ok(())
 }

@@ -55,9 +55,9 @@ pub struct Session {
     /// Fail only for rules of this level or above: must, should or practice.
     #[arg(long, default_value = "practice", value_parser = named::<Level>)]
     level: Level,
-    /// How long failing plans may be shrunk for.
-    #[arg(long, value_name = "N", default_value_t = Options::default().shrink_time.as_secs() as u32)]
-    shrink_seconds: u32,
+    /// How long failing plans may be shrunk for [default: 30; 0 for a slow target].
+    #[arg(long, value_name = "N")]
+    shrink_seconds: Option<u32>,
 }
 
 /// What a command wants run.
@@ -99,7 +99,7 @@ impl Session {
         if let Some(out) = &self.out {
             fs::create_dir_all(out).with_context(|| format!("cannot make {}", out.display()))?;
         }
-        let Some(mut report) = until_interrupted(self.judge(seed, choose))?.transpose()? else {
+        let Some(mut report) = until_interrupted(self.judge(seed, &baseline, choose))?.transpose()? else {
             eprintln!("grantlab: interrupted (seed {seed})");
             return Ok(ExitCode::from(INTERRUPTED));
         };
@@ -121,7 +121,12 @@ impl Session {
         Ok(if report.passes_gate() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
     }
 
-    async fn judge(&self, seed: u64, choose: impl FnOnce(&Target) -> Work) -> anyhow::Result<Report> {
+    async fn judge(
+        &self,
+        seed: u64,
+        baseline: &Baseline,
+        choose: impl FnOnce(&Target) -> Work,
+    ) -> anyhow::Result<Report> {
         let target = self.client.start().await?;
         let Work { cases, plan, count, until, notes, rerun } = choose(&target);
         let Shard { index, count: shards } = self.shard.unwrap_or(Shard { index: 1, count: 1 });
@@ -142,8 +147,9 @@ impl Session {
             }
         };
         let plans = numbers.take_while(|_| until.is_none_or(|until| Instant::now() < until)).map(plan);
-        let shrink_time = Duration::from_secs(self.shrink_seconds.into());
-        let runner = Runner::new(target, Options { jobs: self.jobs, revision: self.revision, shrink_time });
+        let shrink_time = self.shrink_seconds.map(|seconds| Duration::from_secs(seconds.into()));
+        let options = Options { jobs: self.jobs, revision: self.revision, shrink_time, known: baseline.rules() };
+        let runner = Runner::new(target, options);
         let mut report = runner.run(cases, plans, progress).await?;
 
         report.seed = seed;

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::Driver;
 use super::login::Browsing;
-use crate::history::{Expect, Expiry, Name, Outcome, SecretKind, Tamper, Task};
+use crate::history::{Expect, Name, Outcome, SecretKind, Tamper, Task};
 use crate::net::Subject;
 use crate::plan::{Options, Who};
 use crate::rules;
@@ -28,10 +28,7 @@ impl Driver<'_> {
             self.tamper(Tamper::FreeDisk).await?;
         }
 
-        // After a hang, more calls would only add more waiting to the same verdict.
-        let hung =
-            self.handle.stage().history.operations.iter().any(|it| matches!(it.outcome(), Some(Outcome::Hung(_))));
-        if hung || self.plan.expect == Some(Expect::Refuses) {
+        if self.hung || self.plan.expect == Some(Expect::Refuses) {
             return Ok(());
         }
         let live = self.members.iter().filter(|member| member.long_lived).map(|member| member.process.name);
@@ -41,7 +38,7 @@ impl Driver<'_> {
             }
         }
         // Only a later refresh proves that the stored refresh token is the live one.
-        if let Some(how) = self.closing_expiry() {
+        if let Some(how) = self.plan.closing_expiry() {
             self.expire(how, end).await;
         }
         let shared = self.target.file.has("shared-store");
@@ -50,11 +47,6 @@ impl Driver<'_> {
             self.inspect();
         }
         Ok(())
-    }
-
-    /// The plan's last kind of expiry, so that a client is not tested on a path that the plan never took.
-    pub(super) fn closing_expiry(&self) -> Option<Expiry> {
-        self.plan.expiries_from(0).next_back()
     }
 
     /// Calls, and again while a success is owed and may yet come. Returns whether it is worth going on.

@@ -52,6 +52,15 @@ impl Driver<'_> {
             .iter()
             .position(|it| long_lived && it.long_lived && it.process.name == name && !it.session.has_ended());
 
+        // A browser that an earlier call opened as it ended is not this operation's.
+        if let Some(member) = running.map(|index| &mut self.members[index])
+            && !self.flights.iter().any(|flight| flight.process == member.process)
+        {
+            let (process, mut stage) = (member.process, self.handle.stage());
+            let offers = member.session.take_launches().into_iter();
+            offers.for_each(|url| stage.note(Happening::Offered { process, url, launched: true }));
+        }
+
         // Recorded first, so that no request of it can seem to come before it.
         let mut stage = self.handle.stage();
         let started = stage.now();

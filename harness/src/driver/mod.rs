@@ -58,6 +58,7 @@ pub async fn drive(plan: &Plan, target: &Target, ticket: Ticket) -> Result<Recor
         logs: Vec::new(),
         changes: toml::Table::new(),
         short_since: None,
+        hung: false,
     };
     driver.provide()?;
     for (index, step) in plan.steps.iter().enumerate() {
@@ -66,6 +67,9 @@ pub async fn drive(plan: &Plan, target: &Target, ticket: Ticket) -> Result<Recor
         // Only written cases judge the store, and a search at every step would slow generated ones.
         if !plan.proves.is_empty() {
             driver.inspect();
+        }
+        if driver.hung {
+            break;
         }
     }
     driver.close().await?;
@@ -93,6 +97,8 @@ struct Driver<'a> {
     changes: toml::Table,
     /// The `seq` since which tokens have been issued short, while they are.
     short_since: Option<u64>,
+    /// Whether an operation has hung. More steps would then only add more waiting to the same verdict.
+    hung: bool,
 }
 
 impl Driver<'_> {

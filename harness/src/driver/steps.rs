@@ -14,6 +14,8 @@ use crate::world::Change;
 
 /// Allows for a client that starts a token's clock a little after the reply left.
 const CLOCK_SLACK: Duration = Duration::from_millis(80);
+/// For how many tokens in a row one expiry waits. A client with a timer always has a fresh one.
+const MOST_WAITS: usize = 2;
 
 impl Driver<'_> {
     /// Takes the step at this index, and waits for its effects.
@@ -77,31 +79,39 @@ impl Driver<'_> {
     /// a client with a margin would refresh at every turn.
     pub(super) fn choose_lifetime(&mut self, index: usize) {
         let next = match self.plan.expiries_from(index).next() {
-            None if index <= self.plan.steps.len() => self.closing_expiry(),
+            None if index <= self.plan.steps.len() => self.plan.closing_expiry(),
             next => next,
         };
         let short = next == Some(Expiry::ByClock);
         if short != self.short_since.is_some() {
             let seconds = u64::from(self.target.file.margin.unwrap_or(0)) + self.target.short_life().as_secs();
             let mut stage = self.handle.stage();
-            stage.world.change(Change::StateLifetime(short.then_some(seconds)), std::time::SystemTime::now());
+            stage.world.change(Change::StateLifetime(short.then_some(seconds)));
             self.short_since = short.then(|| stage.now().seq);
         }
     }
 
-    pub(super) async fn expire(&mut self, how: Expiry, index: usize) {
+    pub(super) async fn expire(&mut self, mut how: Expiry, index: usize) {
         if let (Expiry::ByClock, Some(since)) = (how, self.short_since) {
-            let left = {
-                let stage = self.handle.stage();
-                let short = stage.history.exchanges.iter().filter(|it| it.issued(SecretKind::Access).is_some());
-                let youngest =
-                    short.filter_map(|it| it.delivered()).map(|(at, _)| at).filter(|at| at.seq > since).max();
-                youngest.map(|born| (born.at + self.target.short_life() + CLOCK_SLACK).saturating_sub(stage.elapsed()))
-            };
-            self.idle(left.unwrap_or_default()).await;
+            // A client may refresh of its own accord meanwhile, and then has a token whose time is not up.
+            for _ in 0..MOST_WAITS {
+                let Some(left) = self.life_left(since) else { break };
+                self.idle(left).await;
+            }
+            if self.life_left(since).is_some() {
+                how = Expiry::AtServer;
+            }
         }
         self.choose_lifetime(index + 1);
         self.handle.stage().change(Change::ExpireAccessTokens, Happening::Expired(how));
+    }
+
+    /// How long it takes until every token that was delivered after this `seq` has run out, unless they all have.
+    fn life_left(&self, since: u64) -> Option<Duration> {
+        let stage = self.handle.stage();
+        let short = stage.history.exchanges.iter().filter(|it| it.issued(SecretKind::Access).is_some());
+        let youngest = short.filter_map(|it| it.delivered()).map(|(at, _)| at).filter(|at| at.seq > since).max()?;
+        (youngest.at + self.target.short_life() + CLOCK_SLACK).checked_sub(stage.elapsed())
     }
 
     /// The gate stays closed until the requests at it have gone on one by one, so that a loser is answered only after

@@ -115,6 +115,7 @@ impl Driver<'_> {
             }
         }
         for (process, why) in offenders {
+            self.hung = true;
             self.kill(process, Outcome::Hung(why)).await;
         }
         obstructed

@@ -127,6 +127,8 @@ pub struct Reply {
     pub issued: Vec<Secret>,
     /// The refresh token that this request spent, if it got a successor.
     pub rotated: Option<Secret>,
+    /// Whether the refresh token is older than one of its grant that a client has presented, which proves receipt.
+    pub superseded: bool,
     /// Whether the MCP server answered a JSON-RPC request under a live token: a call has arrived.
     pub served: bool,
     /// Whether this request made the server revoke a grant.

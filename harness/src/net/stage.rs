@@ -91,7 +91,7 @@ impl Stage {
 
     /// Changes the world, and records that as `what`.
     pub fn change(&mut self, change: Change, what: Happening) {
-        self.world.change(change, SystemTime::now());
+        self.world.change(change);
         self.note(what);
     }
 

@@ -45,6 +45,9 @@ struct Cast {
     migration: Migration,
 }
 
+/// Each is waited out, and a run lasts as long as its longest plan. This is more than any one episode has.
+const MOST_BY_CLOCK: usize = 4;
+
 type Steps = BoxedStrategy<Vec<Step>>;
 
 fn plan(cast: Cast) -> impl Strategy<Value = Plan> {
@@ -61,7 +64,9 @@ fn plan(cast: Cast) -> impl Strategy<Value = Plan> {
     let switches = (rotation(), prop::bool::weighted(0.15), prop::bool::weighted(0.25));
     (lifespan, switches, warm_up(cast), vec(episode, 1..=3)).prop_map(|(processes, switches, warm_up, episodes)| {
         let login = Action::Login(Name::nth(0)).into();
-        let steps = [login].into_iter().chain(warm_up).chain(episodes.concat()).collect();
+        let mut steps: Vec<Step> = [login].into_iter().chain(warm_up).chain(episodes.concat()).collect();
+        let by_clock = steps.iter_mut().filter(|step| step.action == Action::Expire(Expiry::ByClock));
+        by_clock.skip(MOST_BY_CLOCK).for_each(|step| step.action = Action::Expire(Expiry::AtServer));
         let mut plan = Plan { processes, steps, ..Plan::default() };
         let (rotation, jwt, sse) = switches;
         plan.set_world("token", "rotation", rotation);

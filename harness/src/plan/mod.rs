@@ -7,6 +7,7 @@ mod step;
 pub mod suite;
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -156,9 +157,16 @@ impl Plan {
         steps.chain(self.lasts.map(f64::from)).sum()
     }
 
-    /// Roughly for how many seconds it leaves the machine idle: its waits, and its tokens' running out.
-    pub fn idle_time(&self) -> f64 {
-        self.waits() + self.expiries_from(0).filter(|how| *how == Expiry::ByClock).count() as f64
+    /// Roughly how long it leaves the machine idle: its waits, and the running out of tokens that last `short_life`.
+    pub fn idle_time(&self, short_life: Duration) -> Duration {
+        let by_clock = self.expiries_from(0).chain(self.closing_expiry()).filter(|how| *how == Expiry::ByClock);
+        Duration::from_secs_f64(self.waits()) + short_life * by_clock.count() as u32
+    }
+
+    /// How the expiry that ends every plan comes about: like the last one, so that a client is not tested on a path that
+    /// the plan never took.
+    pub fn closing_expiry(&self) -> Option<Expiry> {
+        self.expiries_from(0).next_back()
     }
 
     /// How each `expire` step from this index on ends its tokens.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::ledger::{Replay, rotated_by};
+use super::ledger::{Replay, presented_by, rotated_by};
 use super::situations::{self, refreshes};
 use super::{Check, Judgement, Run};
 use crate::history::{Ending, Endpoint, Exchange, Happening, Moment, Operation, SecretKind, Tamper, Task};
@@ -56,7 +56,7 @@ pub(super) fn blame_replays(run: &Run, lapse: Lapse, judgement: &mut Judgement) 
     judgement.broken(format!("{story}{consequence}."), [spending.arrived, repeat.arrived]);
 }
 
-fn lapse_of(run: &Run, Replay { spending, repeat, .. }: &Replay) -> Lapse {
+fn lapse_of(run: &Run, Replay { token, spending, repeat }: &Replay) -> Lapse {
     let behind = |exchange| run.ledger.operations_behind(exchange).collect::<Vec<_>>();
     let (spenders, repeaters) = (behind(spending), behind(repeat));
     if let Some(killed) = run.ledger.sender_ended(spending).filter(|killed| *killed < repeat.arrived) {
@@ -77,12 +77,19 @@ fn lapse_of(run: &Run, Replay { spending, repeat, .. }: &Replay) -> Lapse {
     }
     let in_turn = repeaters.iter().all(|it| it.started > spending.end()) && spending.end() < repeat.arrived;
     let same_name = spending.by.process().zip(repeat.by.process()).is_some_and(|(one, other)| one.name == other.name);
-    if in_turn && same_name { Lapse::Forgotten } else { Lapse::Race }
+    // A peer that also presented the token may have written it back over its successor.
+    let mut meanwhile = run.history.between(spending.arrived, repeat.arrived).iter();
+    let mut uncontested = || meanwhile.all(|exchange| presented_by(exchange) != Some(*token));
+    if in_turn && same_name && uncontested() { Lapse::Forgotten } else { Lapse::Race }
 }
 
 fn no_replay(run: &Run, judgement: &mut Judgement) {
     judgement.exercised_if(situations::rotated(run) && situations::overlapped(run) || situations::woke_stale_copy(run));
     blame_replays(run, Lapse::Race, judgement);
+    // A window of a history may have lost the exchange that spent the token.
+    let superseded = refreshes(run).filter(|it| !run.is_whole() && it.reply().is_some_and(|reply| reply.superseded));
+    judgement
+        .each(superseded, |repeat| Some(format!("presented {}, which was spent long before", presented_by(repeat)?)));
 }
 
 fn save_first(run: &Run, judgement: &mut Judgement) {

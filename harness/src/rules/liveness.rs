@@ -4,7 +4,7 @@
 
 use std::collections::HashSet;
 
-use super::ledger::{Ledger, rotated_by};
+use super::ledger::{Ledger, presented_by, rotated_by};
 use super::situations::{self, is_move, is_spoilt, is_token_refusal};
 use super::{Breach, Run, expectation, last_moments};
 use crate::history::{
@@ -101,7 +101,8 @@ pub(super) fn outages(run: &Run) -> Vec<Breach> {
     let timed = gave_up || !spent && !matches!(call.outcome(), Some(Outcome::NeedsLogin(_)));
     let outcome = call.outcome().map(Outcome::to_string).unwrap_or_default();
     let breach = |rule| {
-        let message = format!("{}'s call {outcome}, {}.", call.process, circumstance(rule));
+        let circumstance = circumstance(rule).unwrap_or_else(|| clue(run, since, call));
+        let message = format!("{}'s call {outcome}, {circumstance}.", call.process);
         Breach { rule, message, witnesses: last_moments(history, call), timed }
     };
     rules.into_iter().map(breach).collect()
@@ -153,7 +154,9 @@ fn causes_of_loss(run: &Run, call: &Operation, since: Moment) -> Vec<&'static st
         return vec!["refresh.on-401"];
     }
     let cause = suspects.first().copied().filter(|_| suspects.len() == 1);
-    cause.into_iter().chain(["fence.grant-survives"]).collect()
+    // A call that is blocked shows nothing of the grant.
+    let is_blocked = cause.is_some() && matches!(call.outcome(), Some(Outcome::Hung(_)));
+    cause.into_iter().chain((!is_blocked).then_some("fence.grant-survives")).collect()
 }
 
 fn cause_of_needless_login(run: &Run, call: &Operation) -> &'static str {
@@ -195,8 +198,8 @@ fn is_given_up(run: &Run, exchange: &Exchange) -> bool {
         && run.ledger.sender_ended(exchange).is_none_or(|at| at > exchange.end())
 }
 
-fn circumstance(rule: &str) -> &'static str {
-    match rule {
+fn circumstance(rule: &str) -> Option<&'static str> {
+    Some(match rule {
         "refresh.transient" => "after a passing failure that had cost no token",
         "fence.unknown-outcome" => "after a cut connection that had cost no token",
         "fence.crash" => "after the process that was refreshing had been killed",
@@ -204,6 +207,25 @@ fn circumstance(rule: &str) -> &'static str {
         "refresh.carry-over" => "after a reply that left the refresh token as it was",
         "refresh.on-401" => "having met a 401 and tried no refresh",
         "transport.session-404" => "and it opened no new session after the old one had ended",
+        _ => return None,
+    })
+}
+
+/// What the wire shows of a loss that no rule names more closely.
+fn clue(run: &Run, since: Moment, call: &Operation) -> &'static str {
+    let client = |exchange: &Exchange| exchange.request.secret(SecretKind::ClientId);
+    let is_impostor = |refresh: &Exchange| {
+        let owner = presented_by(refresh).and_then(|token| client(run.ledger.grant_of(token)?));
+        owner.zip(client(refresh)).is_some_and(|(owner, sender)| owner != sender)
+    };
+    let refusal =
+        run.history.between(since, call.end()).iter().find(|it| presented_by(it).is_some() && it.refusal().is_some());
+    let mut events = run.history.events_between(since, call.end()).iter();
+    match refusal {
+        Some(refusal) if is_impostor(refusal) => "after a refresh token had been presented under another client's id",
+        None if events.any(|event| event.what == Happening::Migrated(Migration::Reorder)) => {
+            "after the server had listed another issuer ahead of the grant's, which is no migration"
+        }
         _ => "although no fault had cost the grant",
     }
 }

@@ -1,6 +1,6 @@
 //! Known failures, and what a report's verdicts mean for the gate.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::Path;
 
 use grantlab_reports::{Case, Level, Report, Standing, Verdict};
@@ -67,6 +67,11 @@ impl Baseline {
             }
         }
         Ok(baseline)
+    }
+
+    /// The rules that it names.
+    pub fn rules(&self) -> BTreeSet<String> {
+        self.known.iter().filter_map(|known| known.rule.clone()).collect()
     }
 
     /// The baseline as a file.

@@ -1,6 +1,7 @@
 //! Turns the failures among generated plans into cases: one for each broken rule, shrunk and replayed.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::future::try_join_all;
 use grantlab_reports::{Case, Counterexample};
@@ -12,6 +13,7 @@ use super::tally::{self, Failure, INCOMPLETE, Tally};
 use crate::driver::Pace;
 use crate::target::TargetError;
 
+const SHRINK_TIME: Duration = Duration::from_secs(30);
 const REPLAYS: usize = 5;
 /// What generated plans are there to test. If enough of them ran and one of these never came up, that is no pass.
 const GUARANTEES: [&str; 2] = ["fence.no-replay", "fence.grant-survives"];
@@ -19,7 +21,10 @@ const ENOUGH_PLANS: u64 = 20;
 
 impl Runner {
     pub(super) async fn counterexamples(&self, tally: &mut Tally) -> Result<Vec<Case>, TargetError> {
-        let (pace, deadline) = (Pace::new(self.options.jobs), Instant::now() + self.options.shrink_time);
+        // Where each plan takes ten seconds, the usual time would be spent on the first cut.
+        let usual = if self.target().file.slow { Duration::ZERO } else { SHRINK_TIME };
+        let time = Some(self.options.shrink_time.unwrap_or(usual)).filter(|time| !time.is_zero());
+        let (pace, deadline) = (Pace::new(self.options.jobs), time.map(|time| Instant::now() + time));
         let failures = std::mem::take(&mut tally.failures).into_iter();
         let mut cases =
             try_join_all(failures.map(|(rule, failure)| self.distil(rule, failure, &pace, deadline))).await?;
@@ -40,14 +45,16 @@ impl Runner {
         rule: &str,
         failure: Failure,
         pace: &Arc<Pace>,
-        deadline: Instant,
+        deadline: Option<Instant>,
     ) -> Result<Case, TargetError> {
         let Failure { mut plan, mut trial, count } = failure;
         let (mut replays, mut reproduced) = (0, 0);
-        if rule != INCOMPLETE {
+        if let Some(deadline) = deadline.filter(|_| rule != INCOMPLETE && !self.options.known.contains(rule)) {
             (plan, trial) = shrink(&self.bench, pace, rule, (plan, trial), deadline).await?;
             (replays, reproduced) = (REPLAYS, reproductions(&self.bench, pace, rule, &plan, REPLAYS).await?);
             plan.title = format!("{}, shrunk", plan.title);
+        }
+        if rule != INCOMPLETE {
             plan.proves = vec![rule.to_owned()];
             trial.assessment.breaches.retain(|breach| breach.rule == rule);
         }

@@ -6,6 +6,8 @@ mod shrink;
 mod tally;
 mod trial;
 
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -29,8 +31,10 @@ pub struct Options {
     pub jobs: usize,
     /// The revision that servers speak and clients are judged by, unless a case names another.
     pub revision: Revision,
-    /// How long failures among generated plans may be shrunk for, all together.
-    pub shrink_time: Duration,
+    /// How long failures among generated plans may be shrunk for, all together. The default depends on the target.
+    pub shrink_time: Option<Duration>,
+    /// The rules that the client is known to break. Their counterexamples are not worth shrinking.
+    pub known: BTreeSet<String>,
 }
 
 /// Runs plans on one client.
@@ -42,7 +46,7 @@ pub struct Runner {
 
 impl Default for Options {
     fn default() -> Self {
-        Self { jobs: 128, revision: Revision::default(), shrink_time: Duration::from_secs(30) }
+        Self { jobs: 256, revision: Revision::default(), shrink_time: None, known: BTreeSet::new() }
     }
 }
 
@@ -72,8 +76,7 @@ impl Runner {
         let mut report = self.blank_report();
         let mut tally = Tally::default();
         let mut cases: Vec<Case> = cases.into_iter().map(|case| Case { plan: self.adapt(case.plan), ..case }).collect();
-        // Whatever waits starts first, generated plans included, so that its waiting overlaps with the others' work.
-        cases.sort_by(|one, other| other.plan.idle_time().total_cmp(&one.plan.idle_time()));
+
         let named = cases.iter().any(|case| case.plan.uses_names());
         let unproxied = if named { self.why_no_names().await? } else { None };
         cases.retain(|case| {
@@ -92,10 +95,7 @@ impl Runner {
         } else {
             let races = ["refresh", "shared-store"].iter().all(|feature| self.target().file.has(feature));
             let plans = plans.take_while(|_| races).map(|plan| (None, self.adapt(self.target_only(plan))));
-            let brisk = cases.split_off(cases.partition_point(|case| case.plan.idle_time() > 0.0));
-            let written = |cases: Vec<Case>| cases.into_iter().map(|case| (Some(case.id), case.plan));
-            let work = written(cases).chain(plans).chain(written(brisk));
-            report.cases.extend(self.run_all(work, &mut tally, progress).await?);
+            report.cases.extend(self.run_all(self.in_order(cases, plans), &mut tally, progress).await?);
             report.cases.extend(self.counterexamples(&mut tally).await?);
         }
         report.cases.sort_by(|one, other| one.id.cmp(&other.id));
@@ -104,6 +104,19 @@ impl Runner {
         report.coverage = tally.coverage();
         report.seconds = began.elapsed().as_secs_f64();
         Ok(report)
+    }
+
+    /// Whatever waits longest starts first, so that its waiting overlaps with the others' work. Generated plans may have
+    /// no end, so only as many are sorted in as there are cases.
+    fn in_order(
+        &self,
+        cases: Vec<Case>,
+        mut plans: impl Iterator<Item = (Option<String>, Plan)>,
+    ) -> impl Iterator<Item = (Option<String>, Plan)> {
+        let mut first: Vec<_> = cases.into_iter().map(|case| (Some(case.id), case.plan)).collect();
+        first.extend(plans.by_ref().take(first.len()));
+        first.sort_by_cached_key(|(_, plan)| Reverse(plan.idle_time(self.target().short_life())));
+        first.into_iter().chain(plans)
     }
 
     /// Runs written plans, which have ids, and generated ones. Returns the cases of the written.
@@ -202,6 +215,9 @@ impl Runner {
     fn adapt(&self, mut plan: Plan) -> Plan {
         if self.options.revision != Revision::default() {
             plan.revision.get_or_insert_with(|| self.options.revision.as_str().to_owned());
+        }
+        if !plan.proves.iter().any(|rule| rule == "refresh.on-401") {
+            plan.expiry = plan.expiry.or(self.target().file.expiry);
         }
         plan
     }

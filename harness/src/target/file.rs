@@ -7,6 +7,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::Install;
+use crate::history::Expiry;
 
 /// A program and its arguments.
 pub type Argv = Vec<String>;
@@ -70,6 +71,8 @@ pub struct TargetFile {
     pub lacks: Vec<String>,
     /// How many seconds before a token's expiry it refreshes.
     pub margin: Option<u32>,
+    /// How tokens end in every plan that leaves it open, and is not about a 401. For a client that knows only one way.
+    pub expiry: Option<Expiry>,
     /// How many seconds, beyond the margin, a token lasts that a plan will end by the clock.
     pub short_life: Option<u32>,
     /// For how many seconds a failing call is tried again at the end of a plan.

@@ -30,6 +30,7 @@ pub use store::Store;
 
 use crate::document::{Document, DocumentError, did_you_mean};
 use crate::net::{self, tls};
+use crate::platform::scratch_folder;
 use launch::Started;
 
 /// A client that is ready to be driven.
@@ -139,8 +140,8 @@ impl Target {
         for argv in file.commands_mut() {
             argv[0] = find_program(&launch::fill(&argv[0], &places), dir.as_deref())?;
         }
-        let scratch =
-            tempfile::Builder::new().prefix("grantlab-").permissions(PermissionsExt::from_mode(0o700)).tempdir()?;
+        let private = PermissionsExt::from_mode(0o700);
+        let scratch = tempfile::Builder::new().prefix("grantlab-").permissions(private).tempdir_in(scratch_folder())?;
         browser::install(&scratch.path().join("bin"))?;
         let (mut tasks, ca_file) = (JoinSet::new(), tls::ca_file(scratch.path())?.into_temp_path());
         let proxy_url = net::proxy::dead_end(&mut tasks).await?;

@@ -167,13 +167,18 @@ impl Session {
         });
     }
 
-    /// Looks for browsers that it has launched since the last look. Returns whether there were any.
+    /// The URLs for which it has launched a browser since the last look.
+    pub fn take_launches(&mut self) -> Vec<String> {
+        let urls: Vec<_> = browser::launched(&self.started.launches).into_iter().skip(self.launches_seen).collect();
+        self.launches_seen += urls.len();
+        urls
+    }
+
+    /// Turns those URLs into signals. Returns whether there were any.
     pub fn look_for_launches(&mut self) -> bool {
-        let urls = browser::launched(&self.started.launches).into_iter().skip(self.launches_seen);
-        let offers: Vec<_> = urls.map(|url| Signal::Offer { url, launched: true }).collect();
-        self.launches_seen += offers.len();
-        let found = !offers.is_empty();
-        self.talk.signals.extend(offers);
+        let urls = self.take_launches();
+        let found = !urls.is_empty();
+        self.talk.signals.extend(urls.into_iter().map(|url| Signal::Offer { url, launched: true }));
         found
     }
 

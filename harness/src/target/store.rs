@@ -139,3 +139,26 @@ fn text_of(file: &File) -> String {
     let read = file.read_at(&mut bytes, 0).unwrap_or(0);
     String::from_utf8_lossy(&bytes[..read]).into_owned()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::history::{Issuer, SecretKind};
+
+    #[test]
+    fn the_search_stops_at_its_limits() {
+        let token = Secret { kind: SecretKind::Access, serial: 1, issuer: Issuer::A };
+        let mut store = Store::create(&std::env::temp_dir()).unwrap();
+        let padded = |size: u64| "token".to_owned() + &" ".repeat(size as usize - 5);
+        fs::write(store.path().join("a-largest"), padded(MAX_FILE)).unwrap();
+        fs::write(store.path().join("b-too-large"), padded(MAX_FILE + 1)).unwrap();
+        for number in 2..MAX_FILES - 1 {
+            fs::write(store.path().join(format!("c-{number}")), "").unwrap();
+        }
+        for name in ["d-last", "e-too-late"] {
+            fs::write(store.path().join(name), "token").unwrap();
+        }
+        let found = store.inspect(|text| text.starts_with("token").then_some(token).into_iter().collect());
+        assert_eq!(found.iter().map(|file| &file.path).collect::<Vec<_>>(), ["store/a-largest", "store/d-last"]);
+    }
+}

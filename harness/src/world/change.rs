@@ -1,7 +1,5 @@
 //! What can happen to a world while clients use it.
 
-use std::time::SystemTime;
-
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -60,7 +58,7 @@ pub enum Migration {
 
 impl World {
     /// Applies a change.
-    pub fn change(&mut self, change: Change, _now: SystemTime) {
+    pub fn change(&mut self, change: Change) {
         match change {
             Change::ExpireAccessTokens => self.ledger.expired_through = self.secrets.last(SecretKind::Access),
             Change::StateLifetime(seconds) => self.ledger.stated_lifetime = seconds,

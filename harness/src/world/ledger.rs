@@ -62,6 +62,8 @@ pub(super) struct Grant {
     pub revoked: bool,
     /// The serial of the refresh token that has not been spent.
     pub current: u64,
+    /// The serial of the newest refresh token that has been honoured.
+    pub presented: u64,
     /// The latest spent refresh tokens and when each was spent, oldest first.
     pub spent: VecDeque<(u64, Instant)>,
     /// The reply to the latest rotation, if the grace window repeats it.

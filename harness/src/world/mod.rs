@@ -119,6 +119,7 @@ impl World {
                 draft
             }
         };
+        draft.reply.superseded = draft.reply.refusal == Some(Refusal::Spent) && self.is_superseded(&received);
         draft.reply.revoked_grant = self.ledger.revocations > revocations;
         draft.finish(&received, &self.secrets)
     }

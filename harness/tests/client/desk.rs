@@ -3,7 +3,6 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
-use std::time::SystemTime;
 
 use grantlab::history::{Endpoint, Party, Request};
 use grantlab::net::{Lab, Point, Subject};
@@ -68,7 +67,7 @@ impl Desk {
     }
 
     pub fn change(&self, change: Change) {
-        self.lab.handle.stage().world.change(change, SystemTime::now());
+        self.lab.handle.stage().world.change(change);
     }
 
     pub fn requests(&self, endpoint: Endpoint) -> Vec<Request> {

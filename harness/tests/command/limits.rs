@@ -58,3 +58,29 @@ fn a_clients_endless_line_is_cut_off() {
     let desk = Desk::new();
     capped(&desk, "run fence/overlap --adapter 'cat /dev/zero'").expect(2, "a line of over 1 MiB");
 }
+
+#[test]
+fn a_client_that_never_stops_asking_is_ended() {
+    let desk = Desk::new();
+    let target = r#"
+        env.MCP_GRANT_HOME = "{store}"
+        files."config.yaml" = "mcp_servers: {lab: {url: '{url}', auth: none}}"
+        call = ["sh", "-c", "while :; do mcp-grant test lab 2>/dev/null; done"]
+        timeout = 600
+    "#;
+    desk.write("loop.toml", target);
+    capped(&desk, "doctor --target loop.toml").expect(1, "over 400 requests for one login");
+}
+
+#[test]
+fn the_browser_follows_ten_redirects() {
+    let case = r#"
+        world.patches = [{ endpoint = "authorize", status = 302, headers.location = "/oauth/authorize" }]
+        steps = [{ login = "a" }]
+    "#;
+    let desk = Desk::new();
+    desk.write("case.toml", case);
+    capped(&desk, "replay case.toml --out out").expect(1, "still waiting when the browser was done");
+    let timeline = desk.report("out").cases.remove(0).timeline;
+    assert_eq!(timeline.iter().filter(|entry| entry.from.as_deref() == Some("browser")).count(), 10);
+}

@@ -130,3 +130,11 @@ fn a_proxy_that_gives_up_as_it_starts_has_failed_and_not_crashed() {
     desk.write("client.toml", r#"proxy = ["sh", "-c", "echo wrong issuer >&2; echo '  at frame' >&2; exit 1"]"#);
     desk.grantlab("doctor --target client.toml").expect(1, "The login failed (exit status 1: wrong issuer)");
 }
+
+#[test]
+fn the_doctor_notices_a_client_that_does_not_refresh_after_a_401() {
+    let desk = Desk::new();
+    let deaf = r#""sh", "-c", "sed -i /refresh_token/d $MCP_GRANT_HOME/mcp-tokens/lab.json; exec mcp-grant test lab""#;
+    desk.write("client.toml", &MCP_GRANT.replace(r#""mcp-grant", "test", "lab""#, deaf));
+    desk.grantlab("doctor --target client.toml").expect(0, "Set `expiry = \"by-clock\"`");
+}

@@ -1,4 +1,4 @@
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use grantlab::history::Party;
 use grantlab::world::Change;
@@ -24,7 +24,7 @@ fn its_count_survives_a_change_to_another_key() {
     probe.expect("login, refresh", &["HTTP 503"]);
     let mut config = probe.world.config().clone();
     config.token.lifetime = 5;
-    probe.world.change(Change::Configure(Box::new(config)), SystemTime::UNIX_EPOCH);
+    probe.world.change(Change::Configure(Box::new(config)));
     probe.expect("refresh", &[r#""expires_in":5"#]);
 }
 

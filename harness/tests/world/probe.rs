@@ -131,7 +131,7 @@ impl Probe {
             "call" => return Some(self.play(&format!("mcp initialize, mcp tools/call?{query}"))),
             _ => return Some(self.request(verb, argument, &given)),
         };
-        self.world.change(change, self.now);
+        self.world.change(change);
         None
     }
 

@@ -58,6 +58,7 @@ async fn a_long_run_keeps_a_short_history_and_still_knows_its_first_token() {
     assert!(server.history().exchanges.len() < 300);
     refresh(&http, issuer, &first).await;
     assert!(server.lines_after(600).iter().any(|line| line.result.contains("grant revoked")));
+    assert_eq!(broken(&server, "fence.no-replay"), 1);
 }
 
 #[tokio::test]

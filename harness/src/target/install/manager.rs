@@ -70,13 +70,17 @@ impl Manager {
     }
 
     /// The commands that make an adapter runnable, to be run in its folder.
-    pub(super) fn build(self, package: &Path, adapter: &Path) -> Vec<Command> {
+    pub(super) fn build(self, package: &Path, adapter: &Path, bundle: Option<&str>) -> Vec<Command> {
         match self {
             Self::Pip => Vec::new(),
             Self::Npm => {
-                let options = ["*.ts", "--bundle", "--packages=external", "--platform=node", "--format=esm"];
-                let esbuild = package.join("node_modules/.bin/esbuild");
-                vec![command(esbuild, &[&options[..], &["--outdir=.", "--out-extension:.js=.mjs"]].concat())]
+                let options = ["--bundle", "--platform=node", "--format=esm", "--outdir=.", "--out-extension:.js=.mjs"];
+                let esbuild =
+                    |inputs: &[&str]| command(package.join("node_modules/.bin/esbuild"), &[inputs, &options].concat());
+                [esbuild(&["*.ts", "--packages=external"])]
+                    .into_iter()
+                    .chain(bundle.map(|file| esbuild(&[file])))
+                    .collect()
             }
             Self::Cargo => {
                 let mut cargo = command("cargo", &["install", "--debug", "--force", "--path", "."]);

@@ -30,6 +30,8 @@ pub struct Install {
     pub runtime: Option<String>,
     /// A built-in adapter to set up beside the package. `{adapter}` stands for its folder.
     pub adapter: Option<String>,
+    /// For npm: a file of that adapter to compile together with a released package, so that it starts faster.
+    pub bundle: Option<String>,
 }
 
 /// Where a package comes from.
@@ -63,7 +65,8 @@ impl Install {
         });
         // Named for its contents, so that two versions of grantlab can share the cache and the package.
         let sources = self.adapter_sources()?;
-        let contents = digest(sources.iter().flat_map(|(path, text)| [path, text]));
+        let bundle = self.bundle.as_deref().filter(|_| matches!(source, Source::Release(_)));
+        let contents = digest(sources.iter().flat_map(|(path, text)| [*path, text]).chain(bundle));
         let adapter = self.adapter.as_ref().map(|name| package.join(format!("adapter-{name}-{contents}")));
 
         let is_stale = self.with == Manager::Cargo && matches!(source, Source::Checkout(_));
@@ -91,7 +94,7 @@ impl Install {
                         None => fs::write(folder.join(path), text)?,
                     }
                 }
-                self.run(self.with.build(&package, folder), folder, &log).await?;
+                self.run(self.with.build(&package, folder, bundle), folder, &log).await?;
             }
         }
         Ok((package, adapter))

@@ -106,7 +106,15 @@ impl World {
     pub(super) fn open_grant(&mut self, home: HomeId, terms: Terms, now: Instant) -> (u64, Value) {
         let (number, refreshable) = (self.secrets.next_record(), terms.refreshable);
         let spent = VecDeque::new();
-        let grant = Grant { terms, revoked: false, current: 0, spent, last_reply: Value::Null, revoked_through: 0 };
+        let grant = Grant {
+            terms,
+            revoked: false,
+            current: 0,
+            presented: 0,
+            spent,
+            last_reply: Value::Null,
+            revoked_through: 0,
+        };
         self.ledger.grants.insert(number, grant);
         let mut reply = self.issue_access(home, number, u64::MAX, false, now);
         if refreshable {

@@ -103,6 +103,12 @@ impl World {
         Ok(draft)
     }
 
+    /// Whether a request presents a refresh token of a grant that has since been refreshed with a newer one.
+    pub(in crate::world) fn is_superseded(&self, request: &Received) -> bool {
+        let claims = self.open_for(request, SecretKind::Refresh, "refresh_token");
+        claims.is_ok_and(|it| self.ledger.grants.get(&it.grant).is_some_and(|grant| it.secret.serial < grant.presented))
+    }
+
     /// The public client that a refresh without `client_id` is taken to come from, where that is allowed.
     pub(super) fn assumed_client(&self, request: &Received, now: Instant) -> Option<Client> {
         let allowed = request.route.endpoint == Endpoint::Refresh && !self.config.token.refresh_needs_client_id;
@@ -170,6 +176,7 @@ impl World {
     fn rotate(&mut self, presented: Claims, now: Instant) -> String {
         let one_generation = self.config.token.rotation == Rotation::GraceOneGeneration;
         self.ledger.grants.entry(presented.grant).and_modify(|grant| {
+            grant.presented = grant.presented.max(presented.secret.serial);
             // Under one generation of grace, reusing the previous token kills its successor outright.
             if presented.secret.serial == grant.current || !one_generation {
                 if grant.spent.len() == REMEMBERED {

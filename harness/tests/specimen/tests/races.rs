@@ -9,6 +9,7 @@ use std::time::Duration;
 use futures_util::{StreamExt, future, stream};
 use grantlab::document::Document;
 use grantlab::driver::Pace;
+use grantlab::history::Expiry;
 use grantlab::plan::generate::Generator;
 use grantlab::plan::suite::{self, Case};
 use grantlab::runner::{Bench, Options, Runner};
@@ -161,7 +162,7 @@ async fn no_correct_design_is_accused_in_ten_thousand_plans_on_busy_cores() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_missing_second_read_shrinks_to_a_short_plan_that_always_fails() {
-    let options = Options { shrink_time: Duration::from_secs(300), ..Options::default() };
+    let options = Options { shrink_time: Some(Duration::from_secs(300)), ..Options::default() };
     let runner = Runner::new(specimen("--flaw", "no-reread", None).await, options);
     let generator = Generator { seed: 7, processes: None };
     let report = runner.run(Vec::new(), (0..30).map(|number| generator.plan(number)), |_| {}).await.unwrap();
@@ -173,4 +174,26 @@ async fn a_missing_second_read_shrinks_to_a_short_plan_that_always_fails() {
     let report = runner.run(vec![replay; 20], std::iter::empty(), |_| {}).await.unwrap();
     let failing = report.cases.iter().filter(|case| case.findings.iter().any(|it| it.rule == "fence.no-replay"));
     assert_eq!(failing.count(), 20, "{saved}");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_known_failure_is_saved_as_it_is() {
+    let options = Options { known: ["fence.no-replay".to_owned()].into(), ..Options::default() };
+    let runner = Runner::new(specimen("--flaw", "no-lock", None).await, options);
+    let mut plan = race_cases(false).into_iter().find(|case| case.id == "fence/overlap").unwrap().plan;
+    // Without a revocation, no other rule is broken.
+    plan.world["token"]["rotation"] = "grace-timed".into();
+    let report = runner.run(Vec::new(), [plan.clone()].into_iter(), |_| {}).await.unwrap();
+    let saved = report.cases.iter().find(|it| it.id == "generated/fence.no-replay").unwrap().counterexample.as_ref();
+    assert_eq!(saved.map(|it| (it.steps, it.replays)), Some((plan.steps.len() as u64, 0)));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_client_that_ignores_a_401_is_raced_by_the_clock_and_still_blamed_for_that() {
+    let mut target = specimen("--flaw", "no-refresh-on-401", None).await;
+    target.file.expiry = Some(Expiry::ByClock);
+    let cases = race_cases(false).into_iter().filter(|case| ["fence/overlap", "refresh/on-401"].contains(&&*case.id));
+    let report =
+        Runner::new(target, Options::default()).run(cases.collect(), std::iter::empty(), |_| {}).await.unwrap();
+    assert_eq!(report.cases.iter().map(|case| case.verdict).collect::<Vec<_>>(), [Verdict::Pass, Verdict::Fail]);
 }
