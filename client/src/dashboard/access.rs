@@ -11,7 +11,7 @@ use http::header::{AUTHORIZATION, HOST, ORIGIN};
 use url::{Host, Url};
 
 use crate::error::{Result, error};
-use crate::net::is_loopback;
+use crate::net::is_secure;
 use crate::secret::{fingerprint, unguessable};
 use crate::store::{lock_briefly, read_file, replace_file};
 use crate::text::without_bom;
@@ -71,10 +71,10 @@ pub(super) fn public_url(given: Option<&str>, address: SocketAddr) -> Result<Opt
             }
         };
     };
-    let is_safe = |url: &Url| url.scheme() == "https" || (url.scheme() == "http" && is_loopback(url));
+
     let is_plain = |url: &Url| url.query().or(url.fragment()).or(url.password()).is_none() && url.username().is_empty();
     match Url::parse(&format!("{}/", given.trim_end_matches('/'))) {
-        Ok(url) if is_safe(&url) && is_plain(&url) => Ok(Some(url)),
+        Ok(url) if is_secure(&url) && is_plain(&url) => Ok(Some(url)),
         _ => Err(error!(Config, "the public URL must be like https://example.com/path, with no user or query")),
     }
 }

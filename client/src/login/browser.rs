@@ -5,7 +5,7 @@ use url::Url;
 
 use super::OFFLINE_ACCESS;
 use crate::error::{ErrorKind, Result, error};
-use crate::net::is_loopback;
+use crate::net::is_secure;
 use crate::oauth::{Discovered, Expected, Scopes, Stray};
 use crate::secret::unguessable;
 use crate::server::to_the_end;
@@ -50,10 +50,7 @@ impl Server {
     ///
     /// The redirect URI must be https or on loopback. Stored credentials are left as they are.
     pub async fn begin_login(&self, redirect_uri: &str) -> Result<PendingLogin> {
-        let is_safe = |uri: Url| {
-            (uri.scheme() == "https" || (uri.scheme() == "http" && is_loopback(&uri))) && uri.fragment().is_none()
-        };
-        if !Url::parse(redirect_uri).is_ok_and(is_safe) {
+        if !Url::parse(redirect_uri).is_ok_and(|uri| is_secure(&uri) && uri.fragment().is_none()) {
             return Err(error!(
                 Config,
                 "the redirect URI {redirect_uri} must be https or on loopback, with no fragment"

@@ -77,6 +77,11 @@ impl Resolve for Boundary {
     }
 }
 
+/// Whether what is sent there is out of the network's sight.
+pub(crate) fn is_secure(url: &Url) -> bool {
+    url.scheme() == "https" || (url.scheme() == "http" && is_loopback(url))
+}
+
 pub(crate) fn is_loopback(url: &Url) -> bool {
     match url.host() {
         Some(Host::Ipv4(address)) => address.is_loopback(),

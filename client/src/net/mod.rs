@@ -16,7 +16,7 @@ use tokio::time::timeout;
 use url::Url;
 
 use address::Boundary;
-pub(crate) use address::is_loopback;
+pub(crate) use address::{is_loopback, is_secure};
 pub(crate) use reply::{Reply, has_media_type};
 
 use crate::error::{Error, ErrorKind, Result, error};
