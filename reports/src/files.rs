@@ -62,7 +62,7 @@ impl Report {
 }
 
 impl Case {
-    /// Writes the shrunk plan, if this case has one, into `dir/counterexamples`, and says where it is.
+    /// Writes the failing plan, if this case has one, into `dir/counterexamples`, and says where it is.
     pub fn save_plan(&self, dir: &Path) -> io::Result<Option<PathBuf>> {
         let Some(counterexample) = &self.counterexample else { return Ok(None) };
         // The id may come from someone else's report, and must not lead out of the folder.

@@ -220,9 +220,9 @@ pub struct Counterexample {
     pub plan: String,
     /// How many generated plans broke this rule.
     pub found_in: u64,
-    /// How many steps the shrunk plan has.
+    /// How many steps the saved plan has.
     pub steps: u64,
-    /// How many replays of the shrunk plan were run.
+    /// How many replays of it were run. With none, it was not shrunk either.
     pub replays: u64,
     /// How many of them broke the rule again.
     pub reproduced: u64,

@@ -131,10 +131,15 @@ impl fmt::Display for Verdict {
 
 impl fmt::Display for Counterexample {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "found in {}, shrunk to {}", counted(self.found_in, "plan"), counted(self.steps, "step"))?;
-        if self.replays > 0 {
-            write!(f, ", failed again in {} of {}", self.reproduced, counted(self.replays, "replay"))?;
+        let (plans, steps) = (counted(self.found_in, "plan"), counted(self.steps, "step"));
+        if self.replays == 0 {
+            return write!(f, "found in {plans}, saved with its {steps}");
         }
-        Ok(())
+        write!(
+            f,
+            "found in {plans}, shrunk to {steps}, failed again in {} of {}",
+            self.reproduced,
+            counted(self.replays, "replay")
+        )
     }
 }
