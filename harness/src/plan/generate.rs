@@ -121,7 +121,11 @@ fn handover(cast: Cast) -> Steps {
     let ending = prop_oneof![
         Just((Point::BeforeCommit, vec![Action::Fail(Subject::Refresh).into()])),
         Just((Point::BeforeCommit, vec![Action::Kill(Who::Holder).into()])),
-        expire().prop_map(|expire| (Point::AfterCommit, vec![expire, Action::Advance(Subject::Refresh).into()])),
+        // The waiter looks only once the holder has met the refusal, or chance would decide what it finds in the store.
+        expire().prop_map(|expire| {
+            let moves = [Action::Pause(Who::Waiter), Action::Advance(Subject::Refresh), Action::Resume(Who::All)];
+            (Point::AfterCommit, [expire].into_iter().chain(moves.map(Step::from)).collect())
+        }),
     ];
     (expire(), order(cast), ending)
         .prop_map(|(expire, names, (point, ending))| {

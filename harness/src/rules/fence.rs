@@ -71,7 +71,12 @@ fn lapse_of(run: &Run, Replay { token, spending, repeat }: &Replay) -> Lapse {
             ),
             _ => None,
         });
-        if saved == Some(false) && spenders.iter().any(|operation| operation.spans(killed)) {
+        // It may also have saved them, and thrown them away when the server refused them.
+        let access = spending.issued(SecretKind::Access);
+        let mut uses = run.history.between(spending.arrived, killed).iter();
+        let refused =
+            uses.any(|it| situations::is_token_refusal(it) && it.request.secret(SecretKind::Access) == access);
+        if saved == Some(false) && !refused && spenders.iter().any(|operation| operation.spans(killed)) {
             return Lapse::Unsaved;
         }
     }

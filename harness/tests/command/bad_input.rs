@@ -8,7 +8,8 @@ use rustix::process::{Pid, Signal};
 
 use crate::desk::{Desk, GRANTLAB};
 
-const HELLO: &str = r#"echo '{"event":"hello","protocol":1,"timeout":600,"patience":0}'; read open; echo '{"event":"ok"}'"#;
+const HELLO: &str =
+    r#"echo '{"event":"hello","protocol":1,"timeout":600,"patience":0}'; read open; echo '{"event":"ok"}'"#;
 
 fn with_adapter(script: &str) -> (Desk, &'static str) {
     let desk = Desk::new();
