@@ -61,8 +61,11 @@ fn the_least_report_opens_and_its_failure_fails_the_gate() {
 
 #[test]
 fn the_committed_schema_is_current() {
-    let committed = include_str!("../../report.schema.json");
-    assert!(committed == schema(), "run: grantlab report --schema > reports/report.schema.json");
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/report.schema.json");
+    if std::env::var_os("UPDATE_DOCS").is_some() {
+        std::fs::write(path, schema()).unwrap();
+    }
+    assert!(std::fs::read_to_string(path).unwrap() == schema(), "run the tests with UPDATE_DOCS=1");
 }
 
 #[test]
