@@ -14,7 +14,7 @@ use super::adapter::{Adapter, Hello};
 use super::child::{Child, Emission};
 use super::proxy::Proxy;
 use super::session::{Dialect, Talk, json_line};
-use super::{NOWHERE, NeedsLogin, Session, Setting, Store, Target, TargetError, browser, command};
+use super::{NOWHERE, NeedsLogin, Session, Setting, Store, Target, TargetError, browser, command, port};
 use crate::history::Task;
 use crate::net::{proxy, tls};
 use crate::platform;
@@ -52,6 +52,7 @@ impl<'a> Launcher<'a> {
         values.extend([
             ("store".to_owned(), text(&store.path())),
             ("home".to_owned(), text(&store.home())),
+            ("port".to_owned(), port::spare()?.to_string()),
             ("dir".to_owned(), text(target.dir.as_deref().unwrap_or(&store.home()))),
         ]);
         let settings = settings.iter().filter_map(|name| target.file.setting.get(name)).collect();

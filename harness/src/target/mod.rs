@@ -7,6 +7,7 @@ mod command;
 mod file;
 mod install;
 mod launch;
+mod port;
 mod proxy;
 mod session;
 mod store;

@@ -138,3 +138,14 @@ fn the_doctor_notices_a_client_that_does_not_refresh_after_a_401() {
     desk.write("client.toml", &MCP_GRANT.replace(r#""mcp-grant", "test", "lab""#, deaf));
     desk.grantlab("doctor --target client.toml").expect(0, "Set `expiry = \"by-clock\"`");
 }
+
+#[test]
+fn each_case_has_a_callback_port_of_its_own() {
+    let desk = Desk::new();
+    let config = "mcp_servers: {lab: {url: '{url}', auth: oauth, oauth: {redirect_port: {port}}}}";
+    desk.write("client.toml", &format!("{MCP_GRANT}files.'config.yaml' = \"{config}\""));
+    // Each login listens while it waits, so two on one port cannot both work.
+    let case = "expect = 'works'\nsteps = [{ start-login = 'a' }, { wait = 0.5 }, { finish-login = 'a' }]";
+    desk.write("case.toml", &format!("variants = ['new', 'clock']\n{case}"));
+    desk.grantlab("replay case.toml --target client.toml").expect(0, "3 passed");
+}

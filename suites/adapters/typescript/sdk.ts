@@ -81,6 +81,9 @@ class SdkClient implements Client {
       authProvider: this.#provider,
       requestInit: { headers: this.#settings.headers },
       fetch: async (url, init) => {
+        // The stream's 401 would begin a second authorization, and the provider has room for one verifier.
+        const isStream = init?.method === "GET" && String(url) === new URL(this.#settings.url).href;
+        if (isStream && this.#provider.hideTokens) return new Response(null, { status: 405 });
         const response = await fetch(url, init);
         this.#lacksScope ||= response.headers.get("www-authenticate")?.includes("insufficient_scope") ?? false;
         return response;
