@@ -6,7 +6,7 @@ import logging
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from tools.interrupt import set_interrupt
 from tools.mcp_tool import discover_mcp_tools, shutdown_mcp_servers
@@ -63,7 +63,8 @@ class Agent(Client):
         """Runs work on the agent's thread, and returns when it has ended or Hermes has asked for a login."""
         running = asyncio.wrap_future(self._agent_thread.submit(work))
         warned = asyncio.create_task(self._warnings.wants_login.wait())
-        await asyncio.wait([running, warned], return_when=asyncio.FIRST_COMPLETED)
+        either: list[asyncio.Future[Any]] = [running, warned]
+        await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
         warned.cancel()
         return running
 
