@@ -71,7 +71,6 @@ pub(super) fn public_url(given: Option<&str>, address: SocketAddr) -> Result<Opt
             }
         };
     };
-
     let is_plain = |url: &Url| url.query().or(url.fragment()).or(url.password()).is_none() && url.username().is_empty();
     match Url::parse(&format!("{}/", given.trim_end_matches('/'))) {
         Ok(url) if is_secure(&url) && is_plain(&url) => Ok(Some(url)),

@@ -23,8 +23,8 @@ impl Runner {
     pub(super) async fn counterexamples(&self, tally: &mut Tally) -> Result<Vec<Case>, TargetError> {
         // Where each plan takes ten seconds, the usual time would be spent on the first cut.
         let usual = if self.target().file.slow { Duration::ZERO } else { SHRINK_TIME };
-        let time = Some(self.options.shrink_time.unwrap_or(usual)).filter(|time| !time.is_zero());
-        let (pace, deadline) = (Pace::new(self.options.jobs), time.map(|time| Instant::now() + time));
+        let time = self.options.shrink_time.unwrap_or(usual);
+        let (pace, deadline) = (Pace::new(self.options.jobs), (!time.is_zero()).then(|| Instant::now() + time));
         let failures = std::mem::take(&mut tally.failures).into_iter();
         let mut cases =
             try_join_all(failures.map(|(rule, failure)| self.distil(rule, failure, &pace, deadline))).await?;

@@ -76,7 +76,6 @@ impl Runner {
         let mut report = self.blank_report();
         let mut tally = Tally::default();
         let mut cases: Vec<Case> = cases.into_iter().map(|case| Case { plan: self.adapt(case.plan), ..case }).collect();
-
         let named = cases.iter().any(|case| case.plan.uses_names());
         let unproxied = if named { self.why_no_names().await? } else { None };
         cases.retain(|case| {

@@ -3,7 +3,6 @@
 mod action;
 mod bad_input;
 mod baseline;
-
 mod desk;
 mod limits;
 mod plans;
