@@ -22,7 +22,7 @@ pub enum Subject {
 }
 
 impl Subject {
-    pub(super) fn covers(self, other: Self) -> bool {
+    pub(crate) fn covers(self, other: Self) -> bool {
         self == Self::Any || self == other
     }
 }

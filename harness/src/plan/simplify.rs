@@ -1,10 +1,12 @@
-//! The plans that are one cut simpler than a given one.
+//! The plans that are one edit simpler than a given one: shorter, plainer, or less left to chance.
 
+use super::generate::hold;
 use super::{Action, Lifespan, Names, Plan, Step};
 use crate::history::Expiry;
+use crate::net::{Point, Subject};
 
 impl Plan {
-    /// Simpler plans, the simplest first. Each is strictly simpler, so repeating this ends.
+    /// Simpler plans, the most wanted first. Each is strictly simpler, so repeating this ends.
     pub fn simplifications(&self) -> Vec<Self> {
         let mut all = Vec::new();
         let count = self.steps.len();
@@ -31,6 +33,8 @@ impl Plan {
         }
         all.retain(|plan| plan != self);
         all.sort_by_key(|plan| plan.steps.len());
+        // A cut of a plan that fails by luck is judged by luck too, so gates come before cuts.
+        all.splice(..0, self.ungated_bursts().map(|index| self.with_gate_around(index)));
         // Expiry by the clock makes every further run wait, so it goes before anything else.
         let mut quick = self.clone();
         quick.steps.iter_mut().filter(|step| matches!(step.action, Action::Expire(_))).for_each(|step| {
@@ -45,17 +49,28 @@ impl Plan {
     fn without(&self, cut: impl Fn(usize) -> bool) -> Option<Self> {
         let kept = self.steps.iter().enumerate().filter(|(index, _)| !cut(*index));
         let plan = Self { steps: kept.map(|(_, step)| step.clone()).collect(), ..self.clone() };
-        (plan.ungated_bursts() <= self.ungated_bursts()).then_some(plan)
+        (plan.ungated_bursts().count() <= self.ungated_bursts().count()).then_some(plan)
     }
 
-    /// How many steps start several calls while no gate is closed.
-    pub fn ungated_bursts(&self) -> usize {
+    fn with_gate_around(&self, index: usize) -> Self {
+        let mut plan = self.clone();
+        plan.steps.insert(index + 1, Action::Release(Subject::Refresh).into());
+        plan.steps.insert(index, hold(Subject::Refresh, Point::AfterCommit));
+        plan
+    }
+
+    /// The index of each step that starts several calls while refreshes pass freely. Chance then decides whether one
+    /// call saves before another reads; at any later gate, that is already settled.
+    pub fn ungated_bursts(&self) -> impl Iterator<Item = usize> {
         let mut gated = false;
-        let ungated = |step: &&Step| {
-            gated = matches!(step.action, Action::Hold(_)) || gated && !matches!(step.action, Action::Release(_));
-            step.is_burst() && !gated
-        };
-        self.steps.iter().filter(ungated).count()
+        self.steps.iter().enumerate().filter_map(move |(index, step)| {
+            match step.action {
+                Action::Hold(subject) if subject.covers(Subject::Refresh) => gated = true,
+                Action::Release(subject) if subject.covers(Subject::Refresh) => gated = false,
+                _ => {}
+            }
+            (step.is_burst() && !gated).then_some(index)
+        })
     }
 }
 

@@ -88,7 +88,7 @@ pub fn charges(trial: &Trial) -> Vec<(&'static str, bool)> {
 
 /// A plan that fails by its gates is a better story than one that fails by luck; then, the shorter the better.
 fn rank(plan: &Plan) -> (usize, usize, String) {
-    (plan.ungated_bursts(), plan.steps.len(), plan.title.clone())
+    (plan.ungated_bursts().count(), plan.steps.len(), plan.title.clone())
 }
 
 /// A trial as a report's case.

@@ -37,11 +37,34 @@ fn a_saved_plan_reads_back_as_it_was() {
 fn shrinking_always_ends() {
     for mut plan in plans(2).into_iter().take(50) {
         let mut seen = HashSet::new();
-        while let Some(simpler) = plan.simplifications().pop() {
-            assert!(simpler.steps.len() <= plan.steps.len() && seen.insert(simpler.to_toml()));
-            plan = simpler;
+        while let Some(last) = plan.simplifications().pop() {
+            assert!(plan.simplifications().iter().all(|simpler| size(simpler) <= size(&plan)), "{}", plan.to_toml());
+            assert!(seen.insert(last.to_toml()));
+            plan = last;
         }
         assert_eq!(plan.steps.len(), 1);
+    }
+}
+
+fn size(plan: &Plan) -> (usize, usize) {
+    (plan.ungated_bursts().count(), plan.steps.len())
+}
+
+#[test]
+fn shrinking_first_holds_the_refresh_of_a_race_that_is_left_to_chance() {
+    let plan = |steps: &str| {
+        let text = format!(r#"steps = [{{ login = "a" }}, {{ expire = "at-server" }}, {steps}]"#);
+        suite::parse("race", &Document::new("race.toml", text)).unwrap().remove(0).plan
+    };
+    let (gate, open) = (r#"{ hold = "refresh", at = "after-commit" }"#, r#"{ release = "refresh" }"#);
+    for (before, burst) in [
+        ("", r#"{ call = ["a", "b"] }"#),
+        (r#"{ hold = "first-use" },"#, r#"{ start-call = "a", times = 4 }"#),
+        (r#"{ hold = "refresh" }, { release = "any" },"#, r#"{ call = "a", times = 2 }"#),
+    ] {
+        let gated = plan(&format!("{before} {gate}, {burst}, {open}"));
+        assert_eq!(plan(&format!("{before} {burst}")).simplifications()[0], gated);
+        assert!(gated.simplifications().iter().all(|simpler| simpler.ungated_bursts().count() == 0));
     }
 }
 

@@ -169,7 +169,7 @@ async fn a_missing_second_read_shrinks_to_a_short_plan_that_always_fails() {
     let case = report.cases.iter().find(|case| case.id == "generated/fence.no-replay").expect("the replay is found");
     let saved = &case.counterexample.as_ref().unwrap().plan;
     let replay = suite::parse("saved", &Document::new("saved.toml", saved)).unwrap().remove(0);
-    assert!(replay.plan.steps.len() <= 8, "{saved}");
+    assert!(replay.plan.steps.len() <= 8 && replay.plan.ungated_bursts().count() == 0, "{saved}");
 
     let report = runner.run(vec![replay; 20], std::iter::empty(), |_| {}).await.unwrap();
     let failing = report.cases.iter().filter(|case| case.findings.iter().any(|it| it.rule == "fence.no-replay"));
