@@ -82,12 +82,12 @@ impl Driver<'_> {
         if running.is_none() {
             // Started under the lock, so that it is enrolled before its first connection is looked up.
             let session = self.launcher.start(task, live, tool)?;
-            stage.enrol(process, session.pid());
             self.members.push(Member { process, session, long_lived, paused: false });
         }
+        let index = running.unwrap_or(self.members.len() - 1);
+        stage.enrol(process, self.members[index].session.pid());
         drop(stage);
 
-        let index = running.unwrap_or(self.members.len() - 1);
         self.members[index].session.ask(Ask { id, task, tool: tool.to_owned() });
         self.ticket.set_busy(true);
         Ok(id)

@@ -71,7 +71,7 @@ impl Driver<'_> {
             }
             Action::Tamper(tamper) => self.tamper(*tamper).await?,
         }
-        self.settle(&awaited).await;
+        self.settle_after_waking(step.actors(), &awaited).await;
         Ok(())
     }
 

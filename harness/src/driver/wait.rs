@@ -10,7 +10,7 @@ use futures_util::future::select_all;
 use super::Driver;
 use super::crew::{Flight, Member};
 use super::login::Browsing;
-use crate::history::{Expect, Happening, Outcome, Process, Sender, Task};
+use crate::history::{Expect, Happening, Name, Outcome, Process, Sender, Task};
 use crate::net::Subject;
 use crate::platform::{self, Activity};
 use crate::target::Signal;
@@ -28,6 +28,11 @@ const MAX_REQUESTS: usize = 400;
 impl Driver<'_> {
     /// Waits until these operations have ended, unless the plan stands in their way, and until all others are at rest.
     pub(super) async fn settle(&mut self, awaited: &[usize]) {
+        self.settle_after_waking(&[], awaited).await;
+    }
+
+    /// The same, where all was at rest until the processes of these names were asked to do something.
+    pub(super) async fn settle_after_waking(&mut self, woken: &[Name], awaited: &[usize]) {
         let began = Instant::now();
         let (mut quiet, mut tick) = (Duration::ZERO, SHORTEST_TICK);
         loop {
@@ -46,14 +51,13 @@ impl Driver<'_> {
             }
             tick = (tick * 2).min(LONGEST_TICK);
 
-            let activities: Vec<_> = active.iter().map(|process| self.activity(*process)).collect();
-            let running = activities.contains(&Activity::Running);
-            self.ticket.set_busy(running);
-            if running {
+            let activity = self.joint_activity(woken, &active);
+            self.ticket.set_busy(activity == Activity::Running);
+            if activity == Activity::Running {
                 continue;
             }
             quiet += slept;
-            if may_go_on && (quiet >= QUIET || activities.iter().all(|activity| *activity == Activity::Blocked)) {
+            if may_go_on && (quiet >= QUIET || activity == Activity::Blocked) {
                 return self.note_waiting(&active);
             }
             if quiet >= LOGIN_QUIET {
@@ -135,6 +139,20 @@ impl Driver<'_> {
     fn are_overdue(&self, active: &[Process], taken: Duration) -> bool {
         let mut members = self.members.iter().filter(|member| active.contains(&member.process));
         members.all(|member| platform::is_overdue(member.session.pid(), taken, self.target.timeout() / 4))
+    }
+
+    /// Running if any process is, and blocked if all are. While each woken one is still at work it has freed nothing for
+    /// the rest, who are then not looked at: that would cost every step as much as there are processes.
+    fn joint_activity(&self, woken: &[Name], active: &[Process]) -> Activity {
+        let only_woken = !woken.is_empty() && woken.iter().all(|name| active.iter().any(|it| it.name == *name));
+        let mut joint = Activity::Blocked;
+        for process in active.iter().filter(|process| !only_woken || woken.contains(&process.name)) {
+            match self.activity(*process) {
+                Activity::Running => return Activity::Running,
+                activity => joint = joint.min(activity),
+            }
+        }
+        joint
     }
 
     /// A thread that is blocked says nothing about the process's other operations.

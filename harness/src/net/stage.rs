@@ -129,8 +129,10 @@ impl Stage {
         self.held.iter().filter(move |held| subject.covers(held.subject)).map(|held| (held.seq, held.by))
     }
 
-    /// From now on, connections from this pid or its children belong to `process`.
+    /// From now on, connections from this pid or its children belong to `process`. The search for a connection's owner
+    /// begins with whoever was enrolled last, so it pays to enrol a process again before it acts.
     pub fn enrol(&mut self, process: Process, pid: u32) {
+        self.running.retain(|(running, _)| *running != process);
         self.running.push((process, pid));
     }
 
