@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
-pub use imp::{activity, arguments, descendants, listeners, owns_socket, scratch_folder, socket_at};
+pub use imp::{activity, arguments, descendants, listeners, scratch_folder, socket_at, sockets};
 
 /// Whether this platform can say which process sent a request.
 pub const ATTRIBUTES_CONNECTIONS: bool = cfg!(target_os = "linux");
@@ -39,7 +39,7 @@ pub enum Socket {
 mod imp {
     use std::io::{BufRead, BufReader};
     use std::net::IpAddr;
-    use std::os::unix::fs::MetadataExt;
+    use std::os::unix::fs::{FileTypeExt, MetadataExt};
     use std::path::PathBuf;
     use std::{env, fs};
 
@@ -94,12 +94,11 @@ mod imp {
         children(pid).flat_map(|child| descendants(child).into_iter().chain([child])).collect()
     }
 
-    /// Whether this process or one below it has the socket open.
-    pub fn owns_socket(pid: u32, inode: u64) -> bool {
-        let is_it = |fd: PathBuf| {
-            fs::metadata(fd).is_ok_and(|found| found.ino() == inode && found.mode() & 0o170_000 == 0o140_000)
-        };
-        entries(format!("/proc/{pid}/fd")).any(is_it) || children(pid).any(|child| owns_socket(child, inode))
+    /// The inode of each socket that this process or one below it has open, found only as they are asked for.
+    pub fn sockets(pid: u32) -> impl Iterator<Item = u64> {
+        let below = std::iter::once(pid).flat_map(descendants);
+        let descriptors = std::iter::once(pid).chain(below).flat_map(|pid| entries(format!("/proc/{pid}/fd")));
+        descriptors.flat_map(fs::metadata).filter(|found| found.file_type().is_socket()).map(|found| found.ino())
     }
 
     /// The arguments of this process and of those below it, as `ps` shows them.
@@ -121,7 +120,8 @@ mod imp {
             let v4 = <[u8; 4]>::try_from(&bytes[..]).map(IpAddr::from);
             let ip = v4.or_else(|_| <[u8; 16]>::try_from(&bytes[..]).map(IpAddr::from)).ok()?;
             let address = SocketAddr::new(ip.to_canonical(), u16::from_str_radix(port, 16).ok()?);
-            owns_socket(pid, columns.get(9)?.parse().ok()?).then_some(address)
+            let inode: u64 = columns.get(9)?.parse().ok()?;
+            sockets(pid).any(|open| open == inode).then_some(address)
         };
         // Listeners come first in each table, and the rest of it is long.
         let rows = |table| BufReader::new(table).lines().map_while(Result::ok).skip(1);
@@ -216,9 +216,9 @@ mod imp {
         Vec::new()
     }
 
-    /// Never known.
-    pub fn owns_socket(_: u32, _: u64) -> bool {
-        false
+    /// None are known.
+    pub fn sockets(_: u32) -> impl Iterator<Item = u64> {
+        std::iter::empty()
     }
 
     /// Never known.

@@ -85,7 +85,7 @@ impl Driver<'_> {
             self.members.push(Member { process, session, long_lived, paused: false });
         }
         let index = running.unwrap_or(self.members.len() - 1);
-        stage.enrol(process, self.members[index].session.pid());
+        stage.roster.enrol(process, self.members[index].session.pid());
         drop(stage);
 
         self.members[index].session.ask(Ask { id, task, tool: tool.to_owned() });
@@ -204,7 +204,7 @@ impl Driver<'_> {
 
     fn remove(&mut self, process: Process) -> Option<Member> {
         let index = self.members.iter().position(|member| member.process == process)?;
-        self.handle.stage().discharge(process);
+        self.handle.stage().roster.discharge(process);
         Some(self.members.remove(index))
     }
 }

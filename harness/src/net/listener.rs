@@ -52,7 +52,7 @@ pub(super) async fn accept(handle: Handle, role: Role, listener: TcpListener) {
 
 async fn connection(handle: Handle, role: Role, mut stream: TcpStream) -> io::Result<()> {
     let (client, server) = (stream.peer_addr()?, stream.local_addr()?);
-    let Some(by) = handle.stage().identify(client, server) else { return Ok(()) };
+    let Some(by) = handle.stage().roster.identify(client, server) else { return Ok(()) };
     stream.set_nodelay(true)?;
     // A reset leaves no TIME_WAIT behind; thousands of those would use up the ports that clients listen on.
     let linger = |stream: &TcpStream, time| rustix::net::sockopt::set_socket_linger(stream, time);

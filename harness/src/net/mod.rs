@@ -3,6 +3,7 @@
 mod gate;
 mod listener;
 pub mod proxy;
+mod roster;
 mod stage;
 pub mod tls;
 
@@ -16,6 +17,7 @@ use tokio::sync::{Notify, oneshot};
 use tokio::task::JoinSet;
 
 pub use gate::{Point, Spoil, Subject};
+pub use roster::Roster;
 pub use stage::Stage;
 
 use crate::history::{Ending, Sender};

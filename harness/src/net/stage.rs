@@ -1,18 +1,16 @@
 //! A world, its gates and its history under one lock, so that everything has one order.
 
 use std::collections::VecDeque;
-use std::net::SocketAddr;
 use std::time::{Duration, Instant, SystemTime};
 
 use bytes::Bytes;
 use tokio::sync::oneshot;
 
-use super::Delivery;
 use super::gate::{Encounter, Gates, Point, Spoil, Subject};
+use super::{Delivery, Roster};
 use crate::history::{
     Ending, Endpoint, Event, Exchange, Happening, History, Moment, Process, Request, Secret, SecretKind, Sender,
 };
-use crate::platform::{self, Socket};
 use crate::world::{Answer, Change, Received, Site, World};
 
 /// A world, its gates and its history.
@@ -21,16 +19,14 @@ pub struct Stage {
     pub world: World,
     /// What has happened so far.
     pub history: History,
+    /// The clients' processes.
+    pub roster: Roster,
     began: Instant,
     seq: u64,
     gates: Gates,
     held: Vec<Pending>,
     /// The latest access tokens from refreshes that no request has carried yet.
     unused: VecDeque<Secret>,
-    running: Vec<(Process, u32)>,
-    /// The pid of each discharged process.
-    former: std::collections::HashMap<Process, u32>,
-    killed: Vec<Process>,
 }
 
 /// A request that has not been answered.
@@ -61,14 +57,12 @@ impl Stage {
         Self {
             world,
             history: History::default(),
+            roster: Roster::default(),
             began: Instant::now(),
             seq: 0,
             gates: Gates::default(),
             held: Vec::new(),
             unused: VecDeque::new(),
-            running: Vec::new(),
-            former: Default::default(),
-            killed: Vec::new(),
         }
     }
 
@@ -129,51 +123,14 @@ impl Stage {
         self.held.iter().filter(move |held| subject.covers(held.subject)).map(|held| (held.seq, held.by))
     }
 
-    /// From now on, connections from this pid or its children belong to `process`. The search for a connection's owner
-    /// begins with whoever was enrolled last, so it pays to enrol a process again before it acts.
-    pub fn enrol(&mut self, process: Process, pid: u32) {
-        self.running.retain(|(running, _)| *running != process);
-        self.running.push((process, pid));
-    }
-
-    /// The process has exited.
-    pub fn discharge(&mut self, process: Process) {
-        self.former.extend(self.running.extract_if(.., |(running, _)| *running == process));
-    }
-
-    /// A reused adapter keeps its connections, and is another process of the plan when it next uses them.
-    fn heir(&self, by: Sender) -> Sender {
-        let pid = by.process().and_then(|process| self.former.get(&process));
-        self.running.iter().find(|(_, running)| Some(running) == pid).map_or(by, |(heir, _)| Sender::Process(*heir))
-    }
-
     /// Records a kill. Nothing more of it may reach the world: once its lock is free, a request
     /// still in a buffer could land after a peer's, and make a correct client look like a careless one.
     pub fn disown(&mut self, process: Process) {
         self.note(Happening::Killed(process));
-        self.killed.push(process);
+        self.roster.disown(process);
         for seq in self.held(Subject::Any).filter(|(_, by)| by.may_be(process)).map(|(seq, _)| seq).collect::<Vec<_>>()
         {
             self.end(seq, Ending::Abandoned);
-        }
-    }
-
-    /// Who opened a connection. None if it may be a leftover of a killed process.
-    pub(super) fn identify(&self, client: SocketAddr, server: SocketAddr) -> Option<Sender> {
-        if self.running.is_empty() && self.killed.is_empty() {
-            return Some(Sender::Unknown);
-        }
-        let inode = match platform::socket_at(client, server) {
-            Socket::Open(inode) => inode,
-            Socket::Closed if !self.killed.is_empty() => return None,
-            Socket::Closed | Socket::Unknown => return Some(Sender::Unknown),
-        };
-        let alone = self.running.len() == 1;
-        let owner = self.running.iter().rev().find(|(_, pid)| alone || platform::owns_socket(*pid, inode));
-        match owner {
-            Some((process, _)) => Some(Sender::Process(*process)),
-            None if platform::socket_at(client, server) == Socket::Closed && !self.killed.is_empty() => None,
-            None => Some(Sender::Unknown),
         }
     }
 
@@ -185,10 +142,7 @@ impl Stage {
         request: http::Request<Bytes>,
         release: oneshot::Sender<Passage>,
     ) -> Option<u64> {
-        let by = self.heir(by);
-        if by.process().is_some_and(|process| self.killed.contains(&process)) {
-            return None;
-        }
+        let by = self.roster.sender(by)?;
         let (received, request) = self.world.receive(site, request);
         let (arrived, subject) = (self.now(), self.subject(&request));
         self.history.exchanges.push(Exchange { arrived, by, request, held: None, committed: None, ended: None });
