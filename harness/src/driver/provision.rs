@@ -20,6 +20,9 @@ impl Driver<'_> {
             match provision {
                 Provision::Client => {
                     let Some(client) = stage.world.pre_registered() else { continue };
+                    if client.secret.is_some() {
+                        self.launcher.switch_on("client-secret");
+                    }
                     values.extend([("client-id", client.id), ("client-secret", client.secret.unwrap_or_default())]);
                 }
                 Provision::Document => values.push(("client-metadata-url", Provision::DOCUMENT_URL.to_owned())),

@@ -55,8 +55,9 @@ impl<'a> Launcher<'a> {
             ("port".to_owned(), port::spare()?.to_string()),
             ("dir".to_owned(), text(target.dir.as_deref().unwrap_or(&store.home()))),
         ]);
-        let settings = settings.iter().filter_map(|name| target.file.setting.get(name)).collect();
-        let mut launcher = Self { target, store, values, settings, disk_full: false, routing: Vec::new(), started: 0 };
+        let mut launcher =
+            Self { target, store, values, settings: Vec::new(), disk_full: false, routing: Vec::new(), started: 0 };
+        settings.iter().for_each(|name| launcher.switch_on(name));
         launcher.point_at(url)?;
         Ok(launcher)
     }
@@ -70,6 +71,11 @@ impl<'a> Launcher<'a> {
     pub fn provide(&mut self, values: Vec<(&str, String)>) -> io::Result<()> {
         self.values.extend(values.into_iter().map(|(name, value)| (name.to_owned(), value)));
         self.point_at(&self.values["url"].clone())
+    }
+
+    /// Switches this setting on, if the target has it, from the next time that the client is configured.
+    pub fn switch_on(&mut self, setting: &str) {
+        self.settings.extend(self.target.file.setting.get(setting));
     }
 
     /// Configures the client for this URL, writing its files again.

@@ -149,3 +149,17 @@ fn each_case_has_a_callback_port_of_its_own() {
     desk.write("case.toml", &format!("variants = ['new', 'clock']\n{case}"));
     desk.grantlab("replay case.toml --target client.toml").expect(0, "3 passed");
 }
+
+#[test]
+fn the_secret_setting_is_on_only_where_the_client_has_a_secret() {
+    let desk = Desk::new();
+    let settings = r#"
+        files."config.yaml" = "mcp_servers: {lab: {url: '{url}', auth: oauth, oauth: {{oauth}}}}"
+        setting.pre-registered.add.oauth = "client_id: '{client-id}', "
+        setting.client-secret.add.oauth = "client_secret: '{client-secret}', "
+        setting.client-secret.env.HAS_SECRET = "yes"
+    "#;
+    let no_empty_secret = r#""sh", "-c", "test -n '{client-secret}' -o -z \"$HAS_SECRET\" && exec mcp-grant test lab""#;
+    desk.write("client.toml", &(MCP_GRANT.replace(r#""mcp-grant", "test", "lab""#, no_empty_secret) + settings));
+    desk.grantlab("run registration/pre-registered+p --target client.toml").expect(0, "2 passed");
+}
