@@ -6,6 +6,7 @@ mod login;
 mod pace;
 mod provision;
 mod steps;
+mod streams;
 mod wait;
 
 use std::collections::HashSet;
@@ -58,6 +59,7 @@ pub async fn drive(plan: &Plan, target: &Target, ticket: Ticket) -> Result<Recor
         logs: Vec::new(),
         changes: toml::Table::new(),
         short_since: None,
+        streams_awaited: 0,
         hung: false,
     };
     driver.provide()?;
@@ -97,6 +99,8 @@ struct Driver<'a> {
     changes: toml::Table,
     /// The `seq` since which tokens have been issued short, while they are.
     short_since: Option<u64>,
+    /// How many exchanges there were when event streams were last waited for.
+    streams_awaited: usize,
     /// Whether an operation has hung. More steps would then only add more waiting to the same verdict.
     hung: bool,
 }

@@ -41,7 +41,7 @@ impl Driver<'_> {
             let may_go_on = obstructed || !self.flights.iter().any(|it| awaited.contains(&it.id) && !is_deferred(it));
             // A client that spins while it waits is never quiet.
             if active.is_empty() || may_go_on && self.are_overdue(&active, began.elapsed()) {
-                return;
+                break;
             }
             let slept = if may_go_on { tick } else { LONGEST_TICK };
             if self.pump(slept).await {
@@ -58,12 +58,14 @@ impl Driver<'_> {
             }
             quiet += slept;
             if may_go_on && (quiet >= QUIET || activity == Activity::Blocked) {
-                return self.note_waiting(&active);
+                self.note_waiting(&active);
+                break;
             }
             if quiet >= LOGIN_QUIET {
                 self.end_stuck_logins().await;
             }
         }
+        self.await_streams().await;
     }
 
     /// Lets time pass, still answering the processes.

@@ -163,3 +163,23 @@ fn the_secret_setting_is_on_only_where_the_client_has_a_secret() {
     desk.write("client.toml", &(MCP_GRANT.replace(r#""mcp-grant", "test", "lab""#, no_empty_secret) + settings));
     desk.grantlab("run registration/pre-registered+p --target client.toml").expect(0, "2 passed");
 }
+
+#[test]
+fn what_a_client_still_sends_after_opening_a_session_comes_before_the_next_step() {
+    let desk = Desk::new();
+    let adapter = r#"
+        ok='{"event":"ok"}'
+        echo '{"event":"hello","protocol":1}'; read open; echo "$ok"
+        while read call; do mcp-grant test lab >&2; echo "$ok"; mcp-grant call lab whoami >&2; done
+    "#;
+    desk.write("adapter.sh", adapter);
+    desk.write("client.toml", &format!("{MCP_GRANT}adapter = ['sh', 'adapter.sh']"));
+    // It expects the wrong thing, since only a failed case has a timeline.
+    let steps = "[{ login = 'a' }, { call = 'a', expect = 'refuses' }, { expire = 'at-server' }]";
+    desk.write("case.toml", &format!("steps = {steps}"));
+    desk.grantlab("replay case.toml --target client.toml --out out").expect(1, "should have refused");
+    let timeline = desk.report("out").cases.remove(0).timeline;
+    let from_the_call = timeline.iter().skip_while(|entry| entry.text != "begins a call");
+    let until_the_expiry = from_the_call.take_while(|entry| !entry.text.contains("stops accepting"));
+    assert_eq!(until_the_expiry.filter(|entry| entry.text.starts_with("initialize")).count(), 2, "{timeline:#?}");
+}
