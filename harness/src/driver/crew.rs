@@ -85,7 +85,7 @@ impl Driver<'_> {
             self.members.push(Member { process, session, long_lived, paused: false });
         }
         let index = running.unwrap_or(self.members.len() - 1);
-        stage.roster.enrol(process, self.members[index].session.pid());
+        stage.roster.enrol(process, self.members[index].session.tree());
         drop(stage);
 
         self.members[index].session.ask(Ask { id, task, tool: tool.to_owned() });
@@ -105,9 +105,15 @@ impl Driver<'_> {
                 }
             }
             Signal::Gone(how) => {
-                let Some(member) = self.remove(process) else { return };
                 self.conclude_all(process, &Outcome::Crashed(how));
-                self.logs.push((process, member.session.kill().await));
+                let Some(member) = self.member(process) else { return };
+                member.long_lived = false;
+                // The helpers that it has left behind are still this process.
+                if !(member.session.has_exited() && member.session.is_alive())
+                    && let Some(member) = self.remove(process)
+                {
+                    self.logs.push((process, member.session.kill().await));
+                }
             }
         }
     }

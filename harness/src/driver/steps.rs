@@ -196,7 +196,7 @@ impl Driver<'_> {
         {
             self.pump(left).await;
         }
-        if self.members.is_empty() {
+        if self.members.iter().all(|member| member.session.has_exited()) {
             self.note(Happening::Quit);
         }
         for process in self.find(Who::All) {
@@ -206,8 +206,8 @@ impl Driver<'_> {
 
     fn survey(&mut self, who: Who) {
         for process in self.find(who) {
-            let Some(pid) = self.member(process).map(|member| member.session.pid()) else { continue };
-            let (listening, arguments) = (platform::listeners(pid), platform::arguments(pid));
+            let Some(tree) = self.member(process).map(|member| member.session.tree()) else { continue };
+            let (listening, arguments) = (platform::listeners(tree), platform::arguments(tree));
             let mut stage = self.handle.stage();
             let arguments = stage.world.redact(&arguments).secrets;
             stage.note(Happening::Surveyed { process, listening, arguments });

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use super::Driver;
 use crate::history::{Endpoint, Sender};
-use crate::platform::{self, Activity};
+use crate::platform::{self, Activity, Tree};
 
 const TICK: Duration = Duration::from_millis(1);
 /// A request that has left an idle process takes the listener two turns: one to accept it, and one to read it.
@@ -20,19 +20,19 @@ impl Driver<'_> {
     pub(super) async fn await_streams(&mut self) {
         let (began, mut calm) = (Instant::now(), 0);
         while calm < CALM_TICKS {
-            let mut pids = self.pids_without_stream();
-            pids.retain(|pid| !platform::is_overdue(*pid, began.elapsed(), LIMIT));
-            if pids.is_empty() {
+            let mut trees = self.trees_without_stream();
+            trees.retain(|tree| !platform::is_overdue(*tree, began.elapsed(), LIMIT));
+            if trees.is_empty() {
                 break;
             }
-            let running = pids.into_iter().any(|pid| platform::activity(pid) == Activity::Running);
+            let running = trees.into_iter().any(|tree| platform::activity(tree) == Activity::Running);
             self.ticket.set_busy(running);
             calm = if self.pump(TICK).await || running { 0 } else { calm + 1 };
         }
         self.streams_awaited = self.handle.stage().history.exchanges.len();
     }
 
-    fn pids_without_stream(&self) -> Vec<u32> {
+    fn trees_without_stream(&self) -> Vec<Tree> {
         let mut senders: Vec<Sender> = Vec::new();
         for exchange in &self.handle.stage().history.exchanges[self.streams_awaited..] {
             if exchange.request.rpc_method() == Some("notifications/initialized") {
@@ -42,6 +42,6 @@ impl Driver<'_> {
             }
         }
         let due = self.members.iter().filter(|it| it.long_lived && senders.iter().any(|by| by.may_be(it.process)));
-        due.map(|member| member.session.pid()).collect()
+        due.map(|member| member.session.tree()).collect()
     }
 }

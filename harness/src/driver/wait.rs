@@ -66,6 +66,21 @@ impl Driver<'_> {
             }
         }
         self.await_streams().await;
+        self.await_helpers().await;
+    }
+
+    /// Waits while a helper is at work that an exited process has left behind.
+    async fn await_helpers(&mut self) {
+        let began = Instant::now();
+        let is_at_work = |member: &Member| {
+            let tree = member.session.tree();
+            member.session.has_exited()
+                && platform::activity(tree) == Activity::Running
+                && !platform::is_overdue(tree, began.elapsed(), QUIET)
+        };
+        while self.members.iter().any(is_at_work) {
+            self.pump(Duration::from_millis(1)).await;
+        }
     }
 
     /// Lets time pass, still answering the processes.
@@ -108,8 +123,8 @@ impl Driver<'_> {
             if obstructed || is_deferred(flight) {
                 flight.free_since = Instant::now();
             }
-            let pid = self.members.iter().find(|it| it.process == flight.process).map_or(0, |it| it.session.pid());
-            if platform::is_overdue(pid, flight.free_since.elapsed(), limit) {
+            let tree = self.members.iter().find(|it| it.process == flight.process).map(|it| it.session.tree());
+            if tree.is_some_and(|tree| platform::is_overdue(tree, flight.free_since.elapsed(), limit)) {
                 offenders.push((flight.process, format!("no answer in {} s", limit.as_secs())));
             } else if requests - flight.foreign_requests > MAX_REQUESTS {
                 let history = &self.handle.stage().history;
@@ -140,7 +155,7 @@ impl Driver<'_> {
     /// A process that is only short of a core is waited for, or its race would be missed.
     fn are_overdue(&self, active: &[Process], taken: Duration) -> bool {
         let mut members = self.members.iter().filter(|member| active.contains(&member.process));
-        members.all(|member| platform::is_overdue(member.session.pid(), taken, self.target.timeout() / 4))
+        members.all(|member| platform::is_overdue(member.session.tree(), taken, self.target.timeout() / 4))
     }
 
     /// Running if any process is, and blocked if all are. While each woken one is still at work it has freed nothing for
@@ -159,9 +174,9 @@ impl Driver<'_> {
 
     /// A thread that is blocked says nothing about the process's other operations.
     fn activity(&self, process: Process) -> Activity {
-        let pid = self.members.iter().find(|member| member.process == process).map(|member| member.session.pid());
+        let tree = self.members.iter().find(|member| member.process == process).map(|member| member.session.tree());
         let operations = self.flights.iter().filter(|flight| flight.process == process).count();
-        match pid.map_or(Activity::Idle, platform::activity) {
+        match tree.map_or(Activity::Idle, platform::activity) {
             Activity::Blocked if operations > 1 => Activity::Idle,
             activity => activity,
         }

@@ -4,26 +4,26 @@ use std::collections::HashMap;
 use std::net::SocketAddr;
 
 use crate::history::{Process, Sender};
-use crate::platform::{self, Socket};
+use crate::platform::{self, Socket, Tree};
 
-/// The processes of one world, with their pids.
+/// The processes of one world, each with all that it has started.
 #[derive(Default)]
 pub struct Roster {
     /// The one most likely to connect next is last.
-    running: Vec<(Process, u32)>,
-    /// The pid of each discharged process.
-    former: HashMap<Process, u32>,
+    running: Vec<(Process, Tree)>,
+    /// The tree of each discharged process.
+    former: HashMap<Process, Tree>,
     killed: Vec<Process>,
-    /// The pid behind each socket that a search has passed, so that a crowd that connects at once is searched once.
-    sockets: HashMap<u64, u32>,
+    /// The tree behind each socket that a search has passed, so that a crowd that connects at once is searched once.
+    sockets: HashMap<u64, Tree>,
 }
 
 impl Roster {
-    /// From now on, connections from this pid or its children belong to `process`. Enrolling it again just before it acts
+    /// From now on, connections from this tree belong to `process`. Enrolling it again just before it acts
     /// makes them quicker to find.
-    pub fn enrol(&mut self, process: Process, pid: u32) {
+    pub fn enrol(&mut self, process: Process, tree: Tree) {
         self.running.retain(|(running, _)| *running != process);
-        self.running.push((process, pid));
+        self.running.push((process, tree));
     }
 
     /// The process has exited.
@@ -55,7 +55,7 @@ impl Roster {
     /// Who sends a request on a connection that `opener` opened; none if that process was killed. A reused adapter keeps
     /// its connections, and is another process of the plan when it next uses them.
     pub(super) fn sender(&self, opener: Sender) -> Option<Sender> {
-        let heir = opener.process().and_then(|process| self.with_pid(*self.former.get(&process)?));
+        let heir = opener.process().and_then(|process| self.with_tree(*self.former.get(&process)?));
         let sender = heir.map_or(opener, Sender::Process);
         sender.process().is_none_or(|process| !self.killed.contains(&process)).then_some(sender)
     }
@@ -64,12 +64,12 @@ impl Roster {
         if let [(alone, _)] = self.running[..] {
             return Some(alone);
         }
-        if let Some(known) = self.sockets.get(&inode).and_then(|pid| self.with_pid(*pid)) {
+        if let Some(known) = self.sockets.get(&inode).and_then(|tree| self.with_tree(*tree)) {
             return Some(known);
         }
-        for (process, pid) in self.running.iter().rev() {
-            for open in platform::sockets(*pid) {
-                self.sockets.insert(open, *pid);
+        for (process, tree) in self.running.iter().rev() {
+            for open in platform::sockets(*tree) {
+                self.sockets.insert(open, *tree);
                 if open == inode {
                     return Some(*process);
                 }
@@ -78,7 +78,7 @@ impl Roster {
         None
     }
 
-    fn with_pid(&self, pid: u32) -> Option<Process> {
-        self.running.iter().find(|(_, running)| *running == pid).map(|(process, _)| *process)
+    fn with_tree(&self, tree: Tree) -> Option<Process> {
+        self.running.iter().find(|(_, running)| *running == tree).map(|(process, _)| *process)
     }
 }

@@ -1,5 +1,6 @@
-//! One operating-system process, in a process group of its own, that does not outlive its handle.
+//! A started process, in a process group of its own, and all that it ever starts. None of them outlives its handle.
 
+use std::collections::HashSet;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::process::{ExitStatus, Stdio};
@@ -10,21 +11,28 @@ use rustix::process::{Pid, Signal};
 use rustix::pty::OpenptFlags;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
 use tokio::process::{ChildStderr, ChildStdout, Command};
+use tokio::time::Instant;
 
-use crate::platform;
+use crate::platform::{self, Tree};
 
 /// The longest line that a client may print.
 pub const MAX_LINE: usize = 1 << 20;
 /// The most that a client's process may print in one world.
 pub const MAX_OUTPUT: usize = 16 << 20;
+/// For how long output is read after an exit. A helper that is left behind may keep the pipes open for good.
+const LAST_OUTPUT: Duration = Duration::from_millis(250);
+/// How often one signal searches a tree that keeps growing.
+const MOST_SEARCHES: usize = 16;
 
 pub struct Child {
     inner: tokio::process::Child,
     pid: Pid,
+    tree: Tree,
     stdin: Option<OwnedFd>,
     stdout: Lines<ChildStdout>,
     stderr: Lines<ChildStderr>,
-    status: Option<ExitStatus>,
+    /// How and when the started process ended.
+    status: Option<(ExitStatus, Instant)>,
 }
 
 /// What a process did next.
@@ -40,9 +48,12 @@ impl Child {
         let (theirs, ours) =
             if pty { terminal()? } else { io::pipe().map(|(read, write)| (read.into(), write.into()))? };
         rustix::io::ioctl_fionbio(&ours, true)?;
-        let mut inner = command.stdin(theirs).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0).spawn()?;
+        command.stdin(theirs).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
+        let pid_of = |child: &tokio::process::Child| child.id().expect("a new child has a pid");
+        let (mut inner, tree) = Tree::start(|| command.spawn().map(|child| (pid_of(&child), child)))?;
         Ok(Self {
-            pid: inner.id().and_then(|id| Pid::from_raw(id as i32)).expect("a new child has a pid"),
+            pid: Pid::from_raw(pid_of(&inner) as i32).expect("a pid is positive"),
+            tree,
             stdin: Some(ours),
             stdout: Lines::new(inner.stdout.take()),
             stderr: Lines::new(inner.stderr.take()),
@@ -51,13 +62,21 @@ impl Child {
         })
     }
 
-    pub fn pid(&self) -> u32 {
-        self.pid.as_raw_pid() as u32
+    pub fn tree(&self) -> Tree {
+        self.tree
     }
 
+    /// Whether the started process is.
     pub fn is_running(&mut self) -> bool {
-        self.status = self.status.or(self.inner.try_wait().ok().flatten());
+        if let (None, Ok(Some(status))) = (self.status, self.inner.try_wait()) {
+            self.reaped(status);
+        }
         self.status.is_none()
+    }
+
+    /// Whether the started process is, or any that it has ever started.
+    pub fn is_alive(&self) -> bool {
+        self.status.is_none() || self.tree.pids().next().is_some()
     }
 
     /// Never blocks: a process that has stopped reading shows as a hang.
@@ -71,15 +90,28 @@ impl Child {
         self.stdin = None;
     }
 
-    /// Signals the process, its group, and any descendant that has left the group.
-    pub fn signal(&self, signal: Signal) {
-        if self.status.is_some() {
-            return;
+    /// Signals the started process alone, as a host does.
+    pub fn signal_started(&self, signal: Signal) {
+        if self.status.is_none() {
+            let _ = rustix::process::kill_process(self.pid, signal);
         }
-        let strays = platform::descendants(self.pid());
-        let _ = rustix::process::kill_process_group(self.pid, signal);
-        for pid in strays.into_iter().filter_map(|pid| Pid::from_raw(pid as i32)) {
-            let _ = rustix::process::kill_process(pid, signal);
+    }
+
+    /// Signals the process and all that it has ever started.
+    pub fn signal(&self, signal: Signal) {
+        if self.status.is_none() {
+            let _ = rustix::process::kill_process_group(self.pid, signal);
+        }
+        // A process may start another between being found and being signalled.
+        let mut signalled = HashSet::from([self.pid.as_raw_pid() as u32]);
+        for _ in 0..MOST_SEARCHES {
+            let found: Vec<u32> = self.tree.pids().filter(|pid| signalled.insert(*pid)).collect();
+            if found.is_empty() {
+                break;
+            }
+            for pid in found.into_iter().filter_map(|pid| Pid::from_raw(pid as i32)) {
+                let _ = rustix::process::kill_process(pid, signal);
+            }
         }
     }
 
@@ -88,33 +120,40 @@ impl Child {
         loop {
             let drained = self.stdout.is_closed() && self.stderr.is_closed();
             match self.status {
-                Some(status) if drained => return Emission::Exited(status),
+                Some((status, _)) if drained => return Emission::Exited(status),
                 _ => {}
             }
+            let last_output = self.status.map_or_else(Instant::now, |(_, exited)| exited + LAST_OUTPUT);
             tokio::select! {
-                line = self.stdout.next(), if !self.stdout.is_closed() => {
-                    if let Some(line) = line { return Emission::Stdout(line) }
-                }
+                biased;
+                status = self.inner.wait(), if self.status.is_none() => self.reaped(status.unwrap_or_default()),
                 line = self.stderr.next(), if !self.stderr.is_closed() => {
                     if let Some(line) = line { return Emission::Stderr(line) }
                 }
-                status = self.inner.wait(), if self.status.is_none() => {
-                    // Now, while the pid cannot yet have been given to another group.
-                    let _ = rustix::process::kill_process_group(self.pid, Signal::KILL);
-                    self.status = Some(status.unwrap_or_default());
+                line = self.stdout.next(), if !self.stdout.is_closed() => {
+                    if let Some(line) = line { return Emission::Stdout(line) }
                 }
-                // A daemon that it left behind may keep the pipes open for good.
-                () = tokio::time::sleep(Duration::from_millis(250)), if self.status.is_some() => {
+                () = tokio::time::sleep_until(last_output), if self.status.is_some() => {
                     (self.stdout.reader, self.stderr.reader) = (None, None);
                 }
             }
         }
+    }
+
+    fn reaped(&mut self, status: ExitStatus) {
+        if !platform::FOLLOWS_HELPERS {
+            // Now, while the pid cannot yet have been given to another group.
+            let _ = rustix::process::kill_process_group(self.pid, Signal::KILL);
+        }
+        self.tree.lose_root();
+        self.status = Some((status, Instant::now()));
     }
 }
 
 impl Drop for Child {
     fn drop(&mut self) {
         self.signal(Signal::KILL);
+        self.tree.forget();
     }
 }
 

@@ -140,7 +140,7 @@ impl<'a> Launcher<'a> {
         let argv = self.target.file.adapter.as_deref().unwrap_or_default();
         let mut started = self.spawn(argv, false)?;
         let mut talk = Talk::default();
-        let pid = started.child.pid();
+        let tree = started.child.tree();
         let hello = async {
             loop {
                 match started.child.next().await {
@@ -156,7 +156,7 @@ impl<'a> Launcher<'a> {
         let limit = self.target.timeout();
         let silence = async {
             let began = Instant::now();
-            while !platform::is_overdue(pid, began.elapsed(), limit) {
+            while !platform::is_overdue(tree, began.elapsed(), limit) {
                 tokio::time::sleep(limit / 10).await;
             }
             Err(format!("said no `hello` within {} s", limit.as_secs()))

@@ -31,6 +31,7 @@ pub use store::Store;
 
 use crate::document::{Document, DocumentError, did_you_mean};
 use crate::net::{self, tls};
+pub use crate::platform::Tree;
 use crate::platform::scratch_folder;
 use launch::Started;
 

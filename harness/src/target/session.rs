@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::process::ExitStatus;
+use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
@@ -9,9 +10,14 @@ use super::child::{Emission, MAX_LINE, MAX_OUTPUT};
 use super::launch::Started;
 use super::{Target, browser};
 use crate::history::{Outcome, Task};
+use crate::platform::Tree;
 
 /// How much of a process's log is kept, from its end.
 const LOG_KEPT: usize = 256 << 10;
+/// How often the helpers of an exited process are looked for.
+const HELPER_TICK: Duration = Duration::from_millis(20);
+/// How long killed helpers are waited for.
+const LONGEST_DEATH: Duration = Duration::from_secs(10);
 
 /// A running client.
 pub struct Session {
@@ -20,6 +26,9 @@ pub struct Session {
     talk: Talk,
     printed: usize,
     launches_seen: usize,
+    exited: bool,
+    /// When its helpers are next looked for, once it has exited.
+    next_look: Instant,
 }
 
 /// Something to ask of a client.
@@ -45,7 +54,8 @@ pub enum Signal {
     },
     /// It answered an [`Ask`].
     Answer(usize, Outcome),
-    /// It has exited or broken its protocol, as described, and is of no more use.
+    /// It has exited or broken its protocol, as described, and is of no more use. If it has left helpers behind, this
+    /// comes again when they have ended.
     Gone(String),
 }
 
@@ -122,12 +132,23 @@ pub(super) fn json_line(line: &str) -> Result<Option<Value>, String> {
 
 impl Session {
     pub(super) fn new(started: Started, dialect: Box<dyn Dialect>) -> Self {
-        Self { started, dialect, talk: Talk::default(), printed: 0, launches_seen: 0 }
+        let (talk, next_look) = (Talk::default(), Instant::now());
+        Self { started, dialect, talk, printed: 0, launches_seen: 0, exited: false, next_look }
     }
 
-    /// Its process id.
-    pub fn pid(&self) -> u32 {
-        self.started.child.pid()
+    /// Its process and all that this ever starts.
+    pub fn tree(&self) -> Tree {
+        self.started.child.tree()
+    }
+
+    /// Whether the started process is alive, or any that it has ever started.
+    pub fn is_alive(&self) -> bool {
+        self.started.child.is_alive()
+    }
+
+    /// Whether the started process has exited. Its helpers may live on.
+    pub fn has_exited(&self) -> bool {
+        self.exited
     }
 
     /// Whether it is known to be gone, even if that has not been signalled yet.
@@ -158,7 +179,12 @@ impl Session {
         self.started.child.close_input();
     }
 
-    /// Suspends it or lets it go on.
+    /// Signals the started process alone, as a host does. Its helpers go on.
+    pub fn signal_started(&self, signal: rustix::process::Signal) {
+        self.started.child.signal_started(signal);
+    }
+
+    /// Suspends the whole tree or lets it go on.
     pub fn suspend(&self, suspended: bool) {
         self.started.child.signal(if suspended {
             rustix::process::Signal::STOP
@@ -188,6 +214,12 @@ impl Session {
             if let Some(signal) = self.talk.signals.pop_front() {
                 return signal;
             }
+            if self.exited {
+                tokio::time::sleep_until(self.next_look.into()).await;
+                self.next_look = Instant::now() + HELPER_TICK;
+                self.talk.signals.extend((!self.is_alive()).then(|| Signal::Gone("its helpers ended".to_owned())));
+                continue;
+            }
             let emission = self.started.child.next().await;
             if let Err(how) = self.take_in(emission) {
                 let words = Some(self.talk.last_words()).filter(|words| !words.is_empty());
@@ -198,16 +230,25 @@ impl Session {
         }
     }
 
-    /// Kills it, waits until it is dead, and returns its log.
+    /// Kills the whole tree, waits until it is dead, and returns its log.
     pub async fn kill(mut self) -> String {
-        self.started.child.signal(rustix::process::Signal::KILL);
+        if self.is_alive() {
+            self.started.child.signal(rustix::process::Signal::KILL);
+        }
         loop {
             match self.started.child.next().await {
                 Emission::Stderr(line) => self.talk.record(&line),
                 Emission::Stdout(_) => {}
-                Emission::Exited(_) => return self.talk.log,
+                Emission::Exited(_) => break,
             }
         }
+        // A helper's lock is free only once it is dead. One that we may not signal never will be.
+        let began = Instant::now();
+        while self.is_alive() && began.elapsed() < LONGEST_DEATH {
+            self.started.child.signal(rustix::process::Signal::KILL);
+            tokio::time::sleep(Duration::from_millis(1)).await;
+        }
+        self.talk.log
     }
 
     /// Whether [`Session::park`] would keep it.
@@ -226,6 +267,7 @@ impl Session {
             Emission::Stdout(line) => (line, true),
             Emission::Stderr(line) => (line, false),
             Emission::Exited(status) => {
+                self.exited = true;
                 self.look_for_launches();
                 self.dialect.exited(status, &mut self.talk);
                 return Err(format!("ended with {status}"));

@@ -4,6 +4,8 @@ mod action;
 mod bad_input;
 mod baseline;
 mod desk;
+#[cfg(target_os = "linux")]
+mod detached;
 mod limits;
 mod plans;
 mod report;

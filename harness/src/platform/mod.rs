@@ -1,16 +1,22 @@
 //! What only Linux can tell about other processes. Elsewhere each answer is "unknown", and the harness judges with less.
 
+#[cfg(target_os = "linux")]
+mod tree;
+
 use std::net::SocketAddr;
 use std::time::Duration;
 
-pub use imp::{activity, arguments, descendants, listeners, scratch_folder, socket_at, sockets};
+pub use imp::{Tree, activity, arguments, listeners, scratch_folder, socket_at, sockets};
 
 /// Whether this platform can say which process sent a request.
 pub const ATTRIBUTES_CONNECTIONS: bool = cfg!(target_os = "linux");
 
+/// Whether a [`Tree`] is more than its started process and that one's group.
+pub const FOLLOWS_HELPERS: bool = cfg!(target_os = "linux");
+
 /// Whether a process has taken longer than `limit`. On a crowded machine, time spent waiting for a core is not its own.
-pub fn is_overdue(pid: u32, taken: Duration, limit: Duration) -> bool {
-    taken.checked_sub(limit).is_some_and(|over| over > imp::starved(pid).min(4 * limit))
+pub fn is_overdue(tree: Tree, taken: Duration, limit: Duration) -> bool {
+    taken.checked_sub(limit).is_some_and(|over| over > imp::starved(tree).min(4 * limit))
 }
 
 /// What a process and its children are doing at this instant.
@@ -46,6 +52,7 @@ mod imp {
     use rustix::fs::{StatVfs, StatVfsMountFlags};
     use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, netlink};
 
+    pub use super::tree::Tree;
     use super::{Activity, Duration, Socket, SocketAddr};
 
     /// Where a run keeps its stores: in memory if there is room, since clients sync each file that they write.
@@ -60,7 +67,7 @@ mod imp {
     }
 
     /// The busiest thing that any thread of this process tree is doing.
-    pub fn activity(pid: u32) -> Activity {
+    pub fn activity(tree: Tree) -> Activity {
         let of_thread = |thread: PathBuf| {
             let stat = fs::read_to_string(thread.join("stat")).unwrap_or_default();
             // The state follows the command's name, which may itself hold parentheses.
@@ -73,43 +80,39 @@ mod imp {
                 _ => Activity::Idle,
             }
         };
-        let own = threads(pid).map(of_thread).max().unwrap_or(Activity::Idle);
-        if own == Activity::Running {
-            return own;
+        let mut busiest = Activity::Idle;
+        for activity in tree.pids().flat_map(threads).map(of_thread) {
+            if activity == Activity::Running {
+                return activity;
+            }
+            busiest = busiest.max(activity);
         }
-        children(pid).map(activity).fold(own, Activity::max)
+        busiest
     }
 
     /// The longest that any thread of this process tree has waited for a core, in all its life.
-    pub fn starved(pid: u32) -> Duration {
+    pub fn starved(tree: Tree) -> Duration {
         let of_thread = |thread: PathBuf| {
             let nanoseconds = fs::read_to_string(thread.join("schedstat")).ok()?.split(' ').nth(1)?.parse().ok()?;
             Some(Duration::from_nanos(nanoseconds))
         };
-        threads(pid).filter_map(of_thread).chain(children(pid).map(starved)).max().unwrap_or_default()
+        tree.pids().flat_map(threads).filter_map(of_thread).max().unwrap_or_default()
     }
 
-    /// Every process below this one.
-    pub fn descendants(pid: u32) -> Vec<u32> {
-        children(pid).flat_map(|child| descendants(child).into_iter().chain([child])).collect()
-    }
-
-    /// The inode of each socket that this process or one below it has open, found only as they are asked for.
-    pub fn sockets(pid: u32) -> impl Iterator<Item = u64> {
-        let below = std::iter::once(pid).flat_map(descendants);
-        let descriptors = std::iter::once(pid).chain(below).flat_map(|pid| entries(format!("/proc/{pid}/fd")));
+    /// The inode of each socket that this tree has open, found only as they are asked for.
+    pub fn sockets(tree: Tree) -> impl Iterator<Item = u64> {
+        let descriptors = tree.pids().flat_map(|pid| entries(format!("/proc/{pid}/fd")));
         descriptors.flat_map(fs::metadata).filter(|found| found.file_type().is_socket()).map(|found| found.ino())
     }
 
-    /// The arguments of this process and of those below it, as `ps` shows them.
-    pub fn arguments(pid: u32) -> String {
-        let of = |pid| fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
-        let bytes: Vec<u8> = descendants(pid).into_iter().chain([pid]).flat_map(of).collect();
+    /// The arguments of each process of this tree, as `ps` shows them.
+    pub fn arguments(tree: Tree) -> String {
+        let bytes: Vec<u8> = tree.pids().flat_map(|pid| fs::read(format!("/proc/{pid}/cmdline"))).flatten().collect();
         String::from_utf8_lossy(&bytes).replace('\0', " ")
     }
 
-    /// Where this process and those below it listen for TCP connections.
-    pub fn listeners(pid: u32) -> Vec<SocketAddr> {
+    /// Where this tree listens for TCP connections.
+    pub fn listeners(tree: Tree) -> Vec<SocketAddr> {
         const LISTEN: &str = "0A";
         let listener = |row: String| {
             let columns: Vec<_> = row.split_whitespace().collect();
@@ -121,12 +124,12 @@ mod imp {
             let ip = v4.or_else(|_| <[u8; 16]>::try_from(&bytes[..]).map(IpAddr::from)).ok()?;
             let address = SocketAddr::new(ip.to_canonical(), u16::from_str_radix(port, 16).ok()?);
             let inode: u64 = columns.get(9)?.parse().ok()?;
-            sockets(pid).any(|open| open == inode).then_some(address)
+            sockets(tree).any(|open| open == inode).then_some(address)
         };
         // Listeners come first in each table, and the rest of it is long.
         let rows = |table| BufReader::new(table).lines().map_while(Result::ok).skip(1);
         let listening = |row: &String| row.split_whitespace().nth(3) == Some(LISTEN);
-        let tables = ["tcp", "tcp6"].into_iter().flat_map(|name| fs::File::open(format!("/proc/{pid}/net/{name}")));
+        let tables = ["/proc/net/tcp", "/proc/net/tcp6"].into_iter().flat_map(fs::File::open);
         tables.flat_map(|table| rows(table).take_while(listening)).filter_map(listener).collect()
     }
 
@@ -166,14 +169,7 @@ mod imp {
         }
     }
 
-    fn children(pid: u32) -> impl Iterator<Item = u32> {
-        threads(pid).flat_map(|thread| {
-            let listed = fs::read_to_string(thread.join("children")).unwrap_or_default();
-            listed.split_whitespace().filter_map(|child| child.parse().ok()).collect::<Vec<u32>>()
-        })
-    }
-
-    fn threads(pid: u32) -> impl Iterator<Item = PathBuf> {
+    pub fn threads(pid: u32) -> impl Iterator<Item = PathBuf> {
         entries(format!("/proc/{pid}/task"))
     }
 
@@ -186,38 +182,51 @@ mod imp {
 mod imp {
     use super::{Activity, Duration, Socket, SocketAddr};
 
+    /// A started process. What it starts is not known, though its process group covers most.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+    pub struct Tree(u32);
+
+    impl Tree {
+        pub fn start<T>(spawn: impl FnOnce() -> std::io::Result<(u32, T)>) -> std::io::Result<(T, Self)> {
+            spawn().map(|(pid, child)| (child, Self(pid)))
+        }
+
+        pub fn lose_root(self) {}
+
+        pub fn forget(self) {}
+
+        pub fn pids(self) -> impl Iterator<Item = u32> {
+            std::iter::empty()
+        }
+    }
+
     /// The usual place for temporary files.
     pub fn scratch_folder() -> std::path::PathBuf {
         std::env::temp_dir()
     }
 
     /// Always idle, so that only the quiet window decides.
-    pub fn activity(_: u32) -> Activity {
+    pub fn activity(_: Tree) -> Activity {
         Activity::Idle
     }
 
     /// Not known, so a hang is judged by the clock alone.
-    pub fn starved(_: u32) -> Duration {
+    pub fn starved(_: Tree) -> Duration {
         Duration::ZERO
     }
 
-    /// None are known; the process group still covers most.
-    pub fn descendants(_: u32) -> Vec<u32> {
-        Vec::new()
-    }
-
     /// Never known.
-    pub fn arguments(_: u32) -> String {
+    pub fn arguments(_: Tree) -> String {
         String::new()
     }
 
     /// None are known.
-    pub fn listeners(_: u32) -> Vec<SocketAddr> {
+    pub fn listeners(_: Tree) -> Vec<SocketAddr> {
         Vec::new()
     }
 
     /// None are known.
-    pub fn sockets(_: u32) -> impl Iterator<Item = u64> {
+    pub fn sockets(_: Tree) -> impl Iterator<Item = u64> {
         std::iter::empty()
     }
 
