@@ -5,12 +5,14 @@ use std::fmt;
 use serde::Serialize;
 
 use crate::error::{Error, ErrorKind, LoginReason, Result};
-use crate::oauth::same_but_for_slashes;
+use crate::grant::{Authorizer, Credential};
+use crate::mcp::{self, Endpoint};
+use crate::oauth::{Challenge, same_but_for_slashes};
 use crate::store::Summary;
 use crate::text::{excerpt, printable};
-use crate::{Flow, Secret, Server};
+use crate::{Flow, Secret};
 
-/// What [`Server::diagnose`] found. It holds no secret.
+/// What [`Server::diagnose`](crate::Server::diagnose) found. It holds no secret.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Diagnosis {
@@ -118,39 +120,35 @@ impl fmt::Display for Verdict {
     }
 }
 
-impl Server {
-    /// Checks discovery, the issuer, the stored token, a refresh and the new token, as far as it has to.
-    ///
-    /// It refreshes only if the stored token has failed, and through the fence, so the result is always saved.
-    /// Unlike a call, it gives a refresh token that is marked dead one more try.
-    pub async fn diagnose(&self) -> Diagnosis {
-        let mut exam = Exam { server: self, steps: Vec::new() };
-        let verdict = exam.run().await.unwrap_or_else(|error| Verdict::of(&error));
-        Diagnosis { steps: exam.steps, verdict, next: self.next_action(verdict) }
-    }
+pub(crate) async fn diagnose(endpoint: &Endpoint) -> Diagnosis {
+    let server = endpoint.authorizer();
+    let mut exam = Exam { endpoint, server, steps: Vec::new() };
+    let verdict = exam.run().await.unwrap_or_else(|error| Verdict::of(&error));
+    Diagnosis { steps: exam.steps, verdict, next: next_action(server, verdict) }
+}
 
-    fn next_action(&self, verdict: Verdict) -> String {
-        let keeps_dying = self.store().sibling().is_ok_and(|sibling| sibling.losses.len() >= 2);
-        let login = format!("Run: {}", self.command("login"));
-        match verdict {
-            Verdict::TokenOk => "Nothing.".to_owned(),
-            Verdict::RefreshFixed => "Nothing: the new token is saved.".to_owned(),
-            Verdict::RefreshDead if !keeps_dying => login,
-            Verdict::RefreshDead | Verdict::SessionRevoked => format!(
-                "{login} (if this keeps happening and the vendor offers an API key, \
+fn next_action(server: &Authorizer, verdict: Verdict) -> String {
+    let keeps_dying = server.store().sibling().is_ok_and(|sibling| sibling.losses.len() >= 2);
+    let login = format!("Run: {}", server.command("login"));
+    match verdict {
+        Verdict::TokenOk => "Nothing.".to_owned(),
+        Verdict::RefreshFixed => "Nothing: the new token is saved.".to_owned(),
+        Verdict::RefreshDead if !keeps_dying => login,
+        Verdict::RefreshDead | Verdict::SessionRevoked => format!(
+            "{login} (if this keeps happening and the vendor offers an API key, \
                  put that in `headers` as `Authorization` and remove `auth: oauth`)"
-            ),
-            Verdict::IssuerChanged => format!("Make sure that the new issuer is the vendor's. {login}"),
-            verdict if verdict.needs_login() => login,
-            Verdict::Blocked => "Set `oauth.user_agent`, or ask the operator to let this client in.".to_owned(),
-            Verdict::Unreachable => "Check the network and the URL, and try later. Your login is untouched.".to_owned(),
-            _ => "Put right what the failed step names.".to_owned(),
-        }
+        ),
+        Verdict::IssuerChanged => format!("Make sure that the new issuer is the vendor's. {login}"),
+        verdict if verdict.needs_login() => login,
+        Verdict::Blocked => "Set `oauth.user_agent`, or ask the operator to let this client in.".to_owned(),
+        Verdict::Unreachable => "Check the network and the URL, and try later. Your login is untouched.".to_owned(),
+        _ => "Put right what the failed step names.".to_owned(),
     }
 }
 
 struct Exam<'a> {
-    server: &'a Server,
+    endpoint: &'a Endpoint,
+    server: &'a Authorizer,
     steps: Vec<Step>,
 }
 
@@ -196,7 +194,7 @@ impl Exam<'_> {
         match stored {
             Ok(()) => Ok(Verdict::TokenOk),
             Err(error) if error.kind() == ErrorKind::LoginNeeded(LoginReason::TokenRefused) => {
-                let challenge = error.challenge().cloned().or(challenge);
+                let challenge = Challenge::behind(&error).or(challenge);
                 self.try_new_token(server.insist_on_refresh(summary.access, challenge).await).await
             }
             Err(error) => Err(error),
@@ -226,13 +224,13 @@ impl Exam<'_> {
     }
 
     async fn call(&mut self, name: &'static str, token: Option<Secret>) -> Result<()> {
-        let health = self.server.check_with(token).await;
+        let health = mcp::check(self.endpoint, Credential::Fixed(token)).await;
         self.record(name, health.map(|health| format!("accepted by {}", health.server)))
     }
 
     fn record(&mut self, name: &'static str, outcome: Result<String>) -> Result<()> {
         let detail = outcome.as_ref().map_or_else(|error| error.cause().to_owned(), |detail| printable(detail));
-        self.steps.push(Step { name, ok: outcome.is_ok(), detail });
+        self.steps.push(Step { name, ok: outcome.is_ok(), detail: self.endpoint.redactor().redact(&detail) });
         outcome.map(drop)
     }
 

@@ -1,6 +1,7 @@
 //! What went wrong, sorted by who can put it right.
 
-use crate::oauth::Challenge;
+use http::HeaderValue;
+
 use crate::text::printable;
 
 /// The result of anything that can fail here.
@@ -13,13 +14,15 @@ pub struct Error {
     kind: ErrorKind,
     message: String,
     cause: Option<String>,
-    challenge: Option<Box<Challenge>>,
+    advice: Option<Box<(&'static str, String)>>,
+    /// The `WWW-Authenticate` lines, if this is the MCP server's 401.
+    challenge: Option<Vec<HeaderValue>>,
 }
 
 impl Error {
-    /// An error of this kind. Secrets and control characters are taken out of the message.
+    /// An error of this kind. Control characters are taken out of the message.
     pub fn new(kind: ErrorKind, message: impl AsRef<str>) -> Self {
-        Self { kind, message: printable(message.as_ref()), cause: None, challenge: None }
+        Self { kind, message: printable(message.as_ref()), cause: None, advice: None, challenge: None }
     }
 
     /// Who can put it right.
@@ -30,6 +33,15 @@ impl Error {
     /// Whether only a new login helps. The message then names the command.
     pub fn needs_login(&self) -> bool {
         matches!(self.kind, ErrorKind::LoginNeeded(_))
+    }
+
+    /// The key and the value of the setting that the message names as the cure, such as `oauth.issuer`.
+    pub fn advice(&self) -> Option<(&str, &str)> {
+        self.advice.as_deref().map(|(key, value)| (*key, value.as_str()))
+    }
+
+    pub(crate) fn advising(self, key: &'static str, value: &str) -> Self {
+        Self { advice: Some(Box::new((key, printable(value)))), ..self }
     }
 
     /// The only way to name the login command, so hosts can rely on it to mean that a login is needed.
@@ -44,12 +56,18 @@ impl Error {
         self.cause.as_ref().unwrap_or(&self.message)
     }
 
-    pub(crate) fn with_challenge(self, challenge: Challenge) -> Self {
-        Self { challenge: Some(Box::new(challenge)), ..self }
+    pub(crate) fn map_text(self, change: impl Fn(&str) -> String) -> Self {
+        // A value that has lost a secret would be a wrong setting.
+        let advice = self.advice.filter(|advice| change(&advice.1) == advice.1);
+        Self { message: change(&self.message), cause: self.cause.as_deref().map(change), advice, ..self }
+    }
+
+    pub(crate) fn with_challenge(self, challenge: Vec<HeaderValue>) -> Self {
+        Self { challenge: Some(challenge), ..self }
     }
 
     /// What the MCP server asked for, if this error is its 401.
-    pub(crate) fn challenge(&self) -> Option<&Challenge> {
+    pub(crate) fn challenge(&self) -> Option<&[HeaderValue]> {
         self.challenge.as_deref()
     }
 }

@@ -40,32 +40,34 @@
 //!
 #![doc = concat!("```ignore\n", include_str!("../examples/rmcp.rs"), "```")]
 
+mod clock;
 mod config;
 mod dashboard;
 mod doctor;
 mod error;
+mod file;
+mod grant;
 mod home;
-mod login;
 mod mcp;
 mod net;
 mod oauth;
 mod proxy;
+mod redact;
+mod revision;
 mod secret;
-mod server;
 mod store;
 mod text;
 
-pub use config::{Auth, Flow, OAuthSettings, Protocol, SendResource, Settings, Verification};
+pub use config::{Auth, AuthMethod, Flow, OAuthSettings, Protocol, SendResource, Settings, Verification};
 pub use dashboard::{Dashboard, DashboardOptions};
 pub use doctor::{Diagnosis, Step, Verdict};
 pub use error::{Error, ErrorKind, LoginReason, Result};
-pub use home::{Home, WatchedServer};
-pub use login::{DeviceLogin, Listener, Logout, PendingLogin};
+pub use grant::{DeviceLogin, Listener, Logout, PendingLogin, State, Status, settle};
+pub use home::{Home, Server, WatchedServer};
 pub use mcp::{Connection, Health};
-pub use oauth::{AuthMethod, Stray};
+pub use oauth::Stray;
 pub use proxy::proxy;
 pub use secret::Secret;
-pub use server::{Server, State, Status, settle};
 pub use text::printable;
 
 /// Seeded, so that every run tries the same inputs.

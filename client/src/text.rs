@@ -2,21 +2,18 @@
 
 use url::{Position, Url};
 
-use crate::secret::redact;
-
-/// The text on one line, without secrets, control characters or marks that reorder what a terminal shows.
+/// The text on one line, without control characters or marks that reorder what a terminal shows.
 pub fn printable(text: &str) -> String {
     let visible = text.chars().filter_map(|c| match c {
         '\n' | '\t' | '\u{2028}' | '\u{2029}' => Some(' '),
         '\u{200e}' | '\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => None,
         c => (!c.is_control()).then_some(c),
     });
-    redact(&visible.collect::<String>())
+    visible.collect()
 }
 
-/// A server's words, cut to a length that suits a message.
+/// The text, cut to a length that suits a message. What may echo a secret goes through a `Redactor` instead.
 pub(crate) fn excerpt(text: &str) -> String {
-    // Cutting first could leave half a secret, which would no longer be recognised.
     let text = printable(text);
     match text.char_indices().nth(LONGEST_EXCERPT) {
         Some((end, _)) => format!("{}…", &text[..end]),
@@ -24,9 +21,9 @@ pub(crate) fn excerpt(text: &str) -> String {
     }
 }
 
-/// A URL without its user, query and fragment, where keys are sometimes kept.
-pub(crate) fn place(url: &Url) -> String {
-    format!("{}://{}", url.scheme(), &url[Position::BeforeHost..Position::AfterPath])
+/// A URL without its user, path and query, where keys are sometimes kept.
+pub(crate) fn origin(url: &Url) -> String {
+    format!("{}://{}", url.scheme(), &url[Position::BeforeHost..Position::AfterPort])
 }
 
 /// The text of a file without the byte order mark that some editors put first.

@@ -60,12 +60,12 @@ pub(super) async fn call(server: Server, tool: &str, arguments: Option<&str>) ->
         serde_json::from_str(text.trim_start_matches('\u{feff}')).context("the arguments are not JSON")?;
     ensure!(arguments.is_object(), "the arguments must be a JSON object, such as {{\"name\": \"value\"}}");
 
-    let connection = Connection::new(server);
+    let connection = Connection::new(server.clone());
     let result = connection.call_tool(tool, arguments).await;
     connection.close().await;
     match result? {
         // Some servers report a bad token as a tool's failure, and quote it.
-        failure if failure["isError"] == true => print_json(&without_secrets(failure)).map(|_| Exit::Failed),
+        failure if failure["isError"] == true => print_json(&without_secrets(failure, &server)).map(|_| Exit::Failed),
         result => print_json(&result),
     }
 }
@@ -74,11 +74,15 @@ pub(super) fn count_tools(count: usize) -> String {
     format!("{count} tool{}", if count == 1 { "" } else { "s" })
 }
 
-fn without_secrets(value: Value) -> Value {
+fn without_secrets(value: Value, server: &Server) -> Value {
     match value {
-        Value::String(text) => text.lines().map(printable).collect::<Vec<_>>().join("\n").into(),
-        Value::Array(items) => items.into_iter().map(without_secrets).collect(),
-        Value::Object(members) => members.into_iter().map(|(name, value)| (name, without_secrets(value))).collect(),
+        Value::String(text) => {
+            text.lines().map(|line| server.redact(&printable(line))).collect::<Vec<_>>().join("\n").into()
+        }
+        Value::Array(items) => items.into_iter().map(|item| without_secrets(item, server)).collect(),
+        Value::Object(members) => {
+            members.into_iter().map(|(name, value)| (name, without_secrets(value, server))).collect()
+        }
         plain => plain,
     }
 }

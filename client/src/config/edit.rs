@@ -12,7 +12,7 @@ use super::settings::parse_server_url;
 use super::{Config, FILE, SERVERS_KEY, parse_yaml, read_text};
 use crate::Auth;
 use crate::error::{Result, error};
-use crate::store;
+use crate::file;
 use crate::text::without_bom;
 
 #[derive(Clone, Copy)]
@@ -29,7 +29,7 @@ pub(crate) fn edit(dir: &Path, name: &str, edit: Edit<'_>) -> Result<bool> {
     if !edit.is_due(&Config::read(dir)?, name)? {
         return Ok(false);
     }
-    let _lock = store::lock_briefly(&dir.join(format!(".{FILE}.lock")))?;
+    let _lock = file::lock_briefly(&dir.join(format!(".{FILE}.lock")))?;
     let before = read_text(&path)?;
     if !edit.is_due(&Config::parse(dir, &before)?, name)? {
         return Ok(false);
@@ -44,7 +44,7 @@ pub(crate) fn edit(dir: &Path, name: &str, edit: Edit<'_>) -> Result<bool> {
         return Err(error!(Config, "cannot change {name} alone in {path}, as it is laid out; edit the file by hand"));
     };
     // A dotfile manager's link has to stay a link.
-    store::replace_file(&fs::canonicalize(&path).unwrap_or(path), after.as_bytes())?;
+    file::replace_file(&fs::canonicalize(&path).unwrap_or(path), after.as_bytes())?;
     Ok(true)
 }
 

@@ -163,7 +163,7 @@ fn protocol(value: &str) -> Parsed<Protocol> {
         "auto" => Ok(Protocol::Auto),
         "legacy" => Ok(Protocol::Legacy),
         "stateless" => Ok(Protocol::Stateless),
-        date if crate::mcp::REVISIONS.contains(&date) => Ok(Protocol::Revision(date.to_owned())),
-        _ => Err(format!("must be auto, legacy, stateless or one of {}", crate::mcp::REVISIONS.join(", "))),
+        date if crate::revision::REVISIONS.contains(&date) => Ok(Protocol::Revision(date.to_owned())),
+        _ => Err(format!("must be auto, legacy, stateless or one of {}", crate::revision::REVISIONS.join(", "))),
     }
 }

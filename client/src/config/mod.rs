@@ -14,11 +14,11 @@ use serde_saphyr::NonFiniteFloatPolicy;
 
 pub(crate) use edit::{Edit, edit};
 use entry::{Document, Entry};
-pub use settings::{Auth, Flow, OAuthSettings, Protocol, SendResource, Settings, Verification};
+pub use settings::{Auth, AuthMethod, Flow, OAuthSettings, Protocol, SendResource, Settings, Verification};
 use variables::Variables;
 
 use crate::error::{Result, error};
-use crate::store;
+use crate::file;
 use crate::text::{excerpt, without_bom};
 
 /// The entries of `mcp_servers`. Each is checked only when it is asked for, so a bad value spoils no other server.
@@ -83,12 +83,12 @@ impl Config {
 }
 
 fn folded_stem(name: &str) -> String {
-    store::file_stem(name).to_lowercase()
+    file::file_stem(name).to_lowercase()
 }
 
 /// A missing file reads as an empty one.
 fn read_text(path: &Path) -> Result<String> {
-    let bytes = store::read_file(path, LARGEST_FILE).map_err(|cause| error!(Config, "{cause}"))?.unwrap_or_default();
+    let bytes = file::read_file(path, LARGEST_FILE).map_err(|cause| error!(Config, "{cause}"))?.unwrap_or_default();
     String::from_utf8(bytes).map_err(|_| error!(Config, "{} is not UTF-8 text; save it as UTF-8", path.display()))
 }
 

@@ -8,8 +8,9 @@ use http::header::AUTHORIZATION;
 use serde::Deserialize;
 use url::Url;
 
+use crate::Secret;
 use crate::error::{Result, error};
-use crate::{AuthMethod, Secret};
+use crate::revision::{NEWEST_WITH_HANDSHAKE, REVISIONS, is_stateless};
 
 /// One entry of `mcp_servers`. The fields have the names of the keys.
 #[derive(Clone, Debug, PartialEq)]
@@ -188,6 +189,20 @@ pub enum Flow {
     ClientCredentials,
 }
 
+/// How a client authenticates at the token endpoint.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum AuthMethod {
+    /// It only names itself.
+    None,
+    /// Its secret goes in the form.
+    ClientSecretPost,
+    /// Its secret goes in an `Authorization: Basic` header.
+    ClientSecretBasic,
+    /// It signs an assertion (RFC 7523).
+    PrivateKeyJwt,
+}
+
 /// Which requests carry `resource`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -211,6 +226,17 @@ pub enum Protocol {
     Stateless,
     /// Only this one, such as `2025-06-18`.
     Revision(String),
+}
+
+impl Protocol {
+    /// The revision to begin with, given the one that a host asks for.
+    pub(crate) fn first_revision<'a>(&'a self, asked: Option<&'a str>) -> &'a str {
+        match self {
+            Self::Revision(revision) => revision,
+            Self::Stateless => REVISIONS[0],
+            Self::Auto | Self::Legacy => asked.filter(|asked| !is_stateless(asked)).unwrap_or(NEWEST_WITH_HANDSHAKE),
+        }
+    }
 }
 
 /// Which certificates to trust.

@@ -11,9 +11,9 @@ use http::header::{AUTHORIZATION, HOST, ORIGIN};
 use url::{Host, Url};
 
 use crate::error::{Result, error};
+use crate::file::{lock_briefly, read_file, replace_file};
 use crate::net::is_secure;
 use crate::secret::{fingerprint, unguessable};
-use crate::store::{lock_briefly, read_file, replace_file};
 use crate::text::without_bom;
 use crate::{Home, Secret};
 

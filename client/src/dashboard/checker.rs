@@ -6,7 +6,8 @@ use std::time::Duration;
 use tokio::sync::{Mutex, watch};
 
 use super::TICK;
-use crate::store::{Access, now};
+use crate::clock::now;
+use crate::store::Access;
 use crate::{ErrorKind, Health, LoginReason, Result, Server};
 
 pub(super) struct Checker {
@@ -67,7 +68,7 @@ impl Checker {
     }
 
     fn access(&self) -> Option<Access> {
-        self.server.store().summary().ok().flatten().map(|summary| summary.access)
+        self.server.authorizer().stored_access()
     }
 }
 

@@ -14,8 +14,8 @@ use std::time::Duration;
 
 use tokio::net::TcpListener;
 
+use crate::clock::now;
 use crate::error::{Result, error};
-use crate::store::now;
 use crate::{Home, Secret};
 use access::Access;
 use monitor::Monitor;

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use crate::Home;
-use crate::store::{lock_briefly, read_file, replace_file};
+use crate::file::{lock_briefly, read_file, replace_file};
 
 /// One profile's snoozes. Its dashboards share them through a file, so a restart does not remind again.
 pub(super) struct Reminders {

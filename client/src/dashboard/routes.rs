@@ -17,7 +17,7 @@ use super::Shared;
 use super::monitor::Overview;
 use super::sign_in::{self, SignIn};
 use crate::Error;
-use crate::store::now;
+use crate::clock::now;
 
 type Dashboard = State<Arc<Shared>>;
 type Outcome = Result<Json<Value>, Refusal>;

@@ -4,14 +4,12 @@ use futures_util::future::BoxFuture;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{Connection, Message};
+use super::{Connection, Endpoint, Message};
 use crate::error::{Result, error};
+use crate::grant::{Attempt, Authorizer, Credential};
 use crate::oauth::Challenge;
-use crate::server::{Attempt, Credential};
-use crate::text::excerpt;
-use crate::{Secret, Server};
 
-/// What a server said about itself in a successful [`Server::check`].
+/// What a server said about itself in a successful [`Server::check`](crate::Server::check).
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Health {
@@ -23,42 +21,32 @@ pub struct Health {
     pub tools: Vec<String>,
 }
 
-impl Server {
-    /// Makes a real call, refreshing if need be: the handshake, and then `tools/list`.
-    pub async fn check(&self) -> Result<Health> {
-        self.check_as(Credential::Stored).await
-    }
+/// Makes a real call: the handshake, and then `tools/list`.
+pub(crate) async fn check(endpoint: &Endpoint, credential: Credential) -> Result<Health> {
+    let connection = Connection::with(endpoint.clone(), credential, None);
+    let check = async {
+        let session = connection.session(None, &mut Attempt::default()).await?;
+        let text = |value: &Value| endpoint.redactor().excerpt(value.as_str().unwrap_or_default());
+        let info = &session.welcome["serverInfo"];
+        Ok(Health {
+            server: format!("{} {}", text(&info["name"]), text(&info["version"])).trim().to_owned(),
+            revision: session.revision.clone(),
+            tools: connection.list_tools().await?.iter().map(|tool| text(&tool["name"])).collect(),
+        })
+    };
+    let health = endpoint.within(endpoint.settings().connect_timeout.min(endpoint.settings().timeout), check).await;
+    connection.close().await;
+    health
+}
 
-    /// Makes a call with exactly this token or none, and never refreshes.
-    // Boxed, because a refresh may probe, and so the future's type would contain itself.
-    pub(crate) fn check_with(&self, token: Option<Secret>) -> BoxFuture<'_, Result<Health>> {
-        Box::pin(self.check_as(Credential::Fixed(token)))
-    }
-
-    /// The server's challenge to a stranger, unless it lets strangers list its tools.
-    pub(crate) async fn probe(&self) -> Result<Option<Challenge>> {
-        match self.check_with(None).await {
+/// The server's challenge to a stranger, unless it lets strangers list its tools.
+pub(crate) fn probe(authorizer: Authorizer) -> BoxFuture<'static, Result<Option<Challenge>>> {
+    Box::pin(async {
+        match check(&Endpoint::new(authorizer), Credential::Fixed(None)).await {
             Ok(_) => Ok(None),
-            Err(error) => error.challenge().cloned().map(Some).ok_or(error),
+            Err(error) => Challenge::behind(&error).map(Some).ok_or(error),
         }
-    }
-
-    async fn check_as(&self, credential: Credential) -> Result<Health> {
-        let connection = Connection::with(self.clone(), credential, None);
-        let check = async {
-            let session = connection.session(None, &mut Attempt::default()).await?;
-            let text = |value: &Value| excerpt(value.as_str().unwrap_or_default());
-            let info = &session.welcome["serverInfo"];
-            Ok(Health {
-                server: format!("{} {}", text(&info["name"]), text(&info["version"])).trim().to_owned(),
-                revision: session.revision.clone(),
-                tools: connection.list_tools().await?.iter().map(|tool| text(&tool["name"])).collect(),
-            })
-        };
-        let health = self.within(self.settings().connect_timeout.min(self.settings().timeout), check).await;
-        connection.close().await;
-        health
-    }
+    })
 }
 
 impl Connection {
@@ -78,14 +66,14 @@ impl Connection {
             };
             match page.get_mut("tools").and_then(Value::as_array_mut) {
                 Some(listed) => tools.append(listed),
-                None => return Err(error!(Protocol, "{} answered tools/list without a list", self.server.name())),
+                None => return Err(error!(Protocol, "{} answered tools/list without a list", self.endpoint.name())),
             }
             match page["nextCursor"].as_str().filter(|cursor| !cursor.is_empty()) {
                 Some(cursor) => params["cursor"] = cursor.into(),
                 None => return Ok(tools),
             }
         }
-        Err(error!(Protocol, "{} lists its tools on more than {MOST_PAGES} pages", self.server.name()))
+        Err(error!(Protocol, "{} lists its tools on more than {MOST_PAGES} pages", self.endpoint.name()))
     }
 
     /// Calls a tool. If the tool itself failed, the result has `isError`.

@@ -14,19 +14,17 @@ use tokio::time::timeout;
 
 use super::handshake::{Session, own_hello};
 use super::mirror::Tools;
-use super::{LARGEST_MESSAGE, Message, SESSION_HEADER};
-use crate::Server;
+use super::{Endpoint, LARGEST_MESSAGE, Message, SESSION_HEADER};
 use crate::error::{Error, ErrorKind, LoginReason, Result, error};
+use crate::grant::{Attempt, Credential};
 use crate::net::{self, Reply};
-use crate::server::{Attempt, Credential};
-use crate::text::place;
 
 /// A conversation with an MCP server.
 ///
 /// It shakes hands on first use, in whichever revision the server speaks, and again whenever the server ends the
 /// session. Requests may run concurrently.
 pub struct Connection {
-    pub(super) server: Server,
+    pub(super) endpoint: Endpoint,
     credential: Credential,
     /// The parameters of `initialize`. Whoever is opening a session holds the lock.
     pub(super) hello: Mutex<Value>,
@@ -44,14 +42,9 @@ pub(super) enum Posted {
 }
 
 impl Connection {
-    /// Sends nothing yet.
-    pub fn new(server: Server) -> Self {
-        Self::with(server, Credential::Stored, None)
-    }
-
-    pub(crate) fn with(server: Server, credential: Credential, host: Option<mpsc::Sender<Bytes>>) -> Self {
+    pub(crate) fn with(endpoint: Endpoint, credential: Credential, host: Option<mpsc::Sender<Bytes>>) -> Self {
         Self {
-            server,
+            endpoint,
             credential,
             hello: Mutex::new(own_hello()),
             session: watch::Sender::new(None),
@@ -61,8 +54,8 @@ impl Connection {
         }
     }
 
-    pub(crate) fn server(&self) -> &Server {
-        &self.server
+    pub(crate) fn endpoint(&self) -> &Endpoint {
+        &self.endpoint
     }
 
     /// Takes a host's `initialize` as the way to open sessions from now on.
@@ -78,13 +71,12 @@ impl Connection {
         let Some(session) = self.session.send_replace(None).filter(|session| session.id.is_some()) else { return };
         let token = match &self.credential {
             Credential::Fixed(token) => token.clone(),
-            Credential::Stored => self.server.unexpired_token(),
+            Credential::Stored => self.endpoint.authorizer().unexpired_token(),
         };
         if token.is_some() || session.token.is_none() {
             let (credential, attempt, headers) = (Credential::Fixed(token), &mut Attempt::default(), session.headers());
-            let _ =
-                timeout(FAREWELL, self.server.send_as(&credential, attempt, Method::DELETE, &headers, Bytes::new()))
-                    .await;
+            let _ = timeout(FAREWELL, self.endpoint.send(&credential, attempt, Method::DELETE, &headers, Bytes::new()))
+                .await;
         }
     }
 
@@ -93,7 +85,7 @@ impl Connection {
         // A subscription's answer is the end of it.
         match message.is("subscriptions/listen") {
             true => self.route(message).await,
-            false => self.server.within(self.server.settings().timeout, self.route(message)).await,
+            false => self.endpoint.within(self.endpoint.settings().timeout, self.route(message)).await,
         }
     }
 
@@ -148,13 +140,14 @@ impl Connection {
             return Ok(Posted::Rejected(Box::new(Reply::read(response).await?)));
         }
         let session_id = response.headers().get(SESSION_HEADER).cloned();
+        let redactor = self.endpoint.redactor();
         let answer = match message.request_id() {
             None => None,
             Some(id) if net::has_media_type(response.headers(), "text/event-stream") => {
                 let session = Session { id: session_id.clone().or(session.id.clone()), ..session.bare() };
-                Some(self.await_answer(response, &session, id).await?.as_answer_to(id))
+                Some(self.await_answer(response, &session, id).await?.as_answer_to(id, redactor))
             }
-            Some(id) => Some(self.read_answer(response, id).await?.as_answer_to(id)),
+            Some(id) => Some(self.read_answer(response, id).await?.as_answer_to(id, redactor)),
         };
         Ok(Posted::Accepted { answer: answer.map(Box::new), session_id })
     }
@@ -176,7 +169,7 @@ impl Connection {
         body: Bytes,
         attempt: &mut Attempt,
     ) -> Result<Response> {
-        self.server.send_as(&self.credential, attempt, method, headers, body).await
+        self.endpoint.send(&self.credential, attempt, method, headers, body).await
     }
 
     /// Ids of our own must not collide with a host's.
@@ -186,12 +179,12 @@ impl Connection {
     }
 
     async fn read_answer(&self, response: Response, id: &Value) -> Result<Message> {
-        let (url, status, headers) = (response.url().clone(), response.status(), response.headers().clone());
+        let head = Reply::head_of(&response);
         let body = net::read_body(response, LARGEST_MESSAGE).await?;
         let answer = Message::parse_all(body.clone()).into_iter().flatten().find(|message| message.answers(id));
-        answer.ok_or_else(|| match Reply::new(url, status, headers, body.slice(..body.len().min(4096))) {
+        answer.ok_or_else(|| match head.with_body(body.slice(..body.len().min(4096))) {
             reply if reply.is_html() => reply.failure("the request"),
-            reply => error!(Protocol, "{} sent no JSON-RPC answer: {}", place(&reply.url), reply.complaint()),
+            reply => error!(Protocol, "{} sent no JSON-RPC answer: {}", reply.place(), reply.complaint()),
         })
     }
 }
@@ -205,7 +198,7 @@ impl Posted {
         };
         let error = Message::parse_all(reply.body.clone()).into_iter().flatten().next();
         match (error.filter(|error| error.error().is_some_and(|error| error["code"].is_i64())), request.request_id()) {
-            (Some(error), Some(id)) if !reply.is_transient() => Ok(Some(error.as_answer_to(id))),
+            (Some(error), Some(id)) if !reply.is_transient() => Ok(Some(error.as_answer_to(id, &reply.redactor))),
             _ => Err(reply.failure(request.method.as_deref().unwrap_or("an answer"))),
         }
     }

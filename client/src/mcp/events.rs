@@ -16,9 +16,9 @@ use tokio::time::{sleep, timeout};
 use super::handshake::Session;
 use super::{Connection, LARGEST_MESSAGE, Message};
 use crate::error::{Error, ErrorKind, Result, error};
+use crate::grant::Attempt;
 use crate::net::{self, Reply};
-use crate::server::Attempt;
-use crate::text::place;
+use crate::text::origin;
 
 /// Where a stream stopped, and how soon the server wants to see us again.
 #[derive(Default)]
@@ -35,7 +35,7 @@ impl Connection {
             let url = response.url().clone();
             let error = match self.read_events(response, session, Some(id), &mut cursor).await {
                 Ok(Some(answer)) => return Ok(answer),
-                Ok(None) => error!(Unavailable, "{} ended its stream without an answer", place(&url)),
+                Ok(None) => error!(Unavailable, "{} ended its stream without an answer", origin(&url)),
                 Err(error) => error,
             };
             if cursor.last_event.is_none() || session.is_stateless() || error.kind() != ErrorKind::Unavailable {
@@ -91,8 +91,10 @@ impl Connection {
     /// Asking again would cost a refresh each time, so a stream that needs a login waits for one.
     async fn sit_out(&self, error: &Error) {
         tracing::debug!("{error}");
-        let stale = self.server.unexpired_token();
-        while error.needs_login() && self.server.unexpired_token().is_none_or(|token| Some(token) == stale) {
+        let stale = self.endpoint.authorizer().unexpired_token();
+        while error.needs_login()
+            && self.endpoint.authorizer().unexpired_token().is_none_or(|token| Some(token) == stale)
+        {
             sleep(LOGIN_POLL).await;
         }
     }
@@ -152,7 +154,7 @@ impl Connection {
 }
 
 /// The events in a response, of which none may be larger than a message.
-pub(super) fn events(response: Response) -> impl Stream<Item = Result<Sse>> {
+pub(crate) fn events(response: Response) -> impl Stream<Item = Result<Sse>> {
     let url = response.url().clone();
     let unparsed = Arc::new(AtomicUsize::new(0));
     let counted = unparsed.clone();

@@ -4,9 +4,10 @@ use http::{HeaderMap, HeaderValue};
 use serde_json::{Value, json};
 
 use super::connection::Posted;
-use super::{Connection, Message, SESSION_HEADER, VERSION_HEADER};
+use super::{Connection, Message, SESSION_HEADER};
 use crate::error::{Error, Result, error};
-use crate::server::Attempt;
+use crate::grant::Attempt;
+use crate::revision::{NEWEST_WITH_HANDSHAKE, REVISIONS, VERSION_HEADER, is_stateless};
 use crate::text::excerpt;
 use crate::{Protocol, Secret};
 
@@ -51,9 +52,9 @@ impl Session {
 
 impl Connection {
     pub(super) async fn shake_hands(&self, hello: &Value, attempt: &mut Attempt) -> Result<Session> {
-        let settings = self.server.settings();
+        let settings = self.endpoint.settings();
         let negotiate = async {
-            let mut tried = vec![first_revision(&settings.protocol, hello["protocolVersion"].as_str())];
+            let mut tried = vec![settings.protocol.first_revision(hello["protocolVersion"].as_str())];
             let mut first_refusal = None;
             loop {
                 let refusal = match self.offer(tried[tried.len() - 1], hello, attempt).await? {
@@ -69,7 +70,7 @@ impl Connection {
                 first_refusal = Some(error);
             }
         };
-        self.server.within(settings.connect_timeout, negotiate).await
+        self.endpoint.within(settings.connect_timeout, negotiate).await
     }
 
     async fn offer(&self, revision: &str, hello: &Value, attempt: &mut Attempt) -> Result<Result<Session, Refusal>> {
@@ -123,7 +124,7 @@ impl Connection {
     }
 
     pub(super) fn refused(&self, method: &str, error: &Value) -> Error {
-        let (name, words) = (self.server.name(), excerpt(error["message"].as_str().unwrap_or("no result")));
+        let (name, words) = (self.endpoint.name(), excerpt(error["message"].as_str().unwrap_or("no result")));
         match error["code"].as_i64() {
             Some(code) => error!(Refused, "{name} answered {method} with error {code}: {words}"),
             None => error!(Protocol, "{name} answered {method} with {words}"),
@@ -164,17 +165,6 @@ impl Refusal {
     }
 }
 
-/// The revision to begin with, given the one that a host asks for.
-pub(crate) fn first_revision<'a>(protocol: &'a Protocol, asked: Option<&'a str>) -> &'a str {
-    match protocol {
-        Protocol::Revision(revision) => revision,
-        Protocol::Stateless => REVISIONS[0],
-        Protocol::Auto | Protocol::Legacy => {
-            asked.filter(|asked| !is_stateless(asked)).unwrap_or(NEWEST_WITH_HANDSHAKE)
-        }
-    }
-}
-
 pub(super) fn own_hello() -> Value {
     json!({
         "protocolVersion": NEWEST_WITH_HANDSHAKE,
@@ -183,13 +173,5 @@ pub(super) fn own_hello() -> Value {
     })
 }
 
-/// Revisions are dates, so they sort as text.
-pub(super) fn is_stateless(revision: &str) -> bool {
-    revision > NEWEST_WITH_HANDSHAKE
-}
-
-/// Newest first.
-pub(crate) const REVISIONS: [&str; 4] = ["2026-07-28", NEWEST_WITH_HANDSHAKE, "2025-06-18", "2025-03-26"];
-pub(super) const NEWEST_WITH_HANDSHAKE: &str = "2025-11-25";
 /// It predates this transport, yet servers that offer the transport still answer with it.
 const OLDEST: &str = "2024-11-05";

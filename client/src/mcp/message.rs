@@ -6,7 +6,7 @@ use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use crate::secret::redact;
+use crate::redact::Redactor;
 
 #[derive(Clone)]
 pub(crate) struct Message {
@@ -74,9 +74,9 @@ impl Message {
     }
 
     /// An error gets the request's id, and loses any token that it echoes. A result is left exactly as it is.
-    pub(super) fn as_answer_to(&self, id: &Value) -> Self {
+    pub(super) fn as_answer_to(&self, id: &Value, redactor: &Redactor) -> Self {
         let Some(error) = &self.error else { return self.clone() };
-        let error = serde_json::from_str(&redact(&String::from_utf8_lossy(error)));
+        let error = serde_json::from_str(&redactor.redact(&String::from_utf8_lossy(error)));
         let error = error.unwrap_or_else(|_| json!({ "code": -32603, "message": "the server's error is unreadable" }));
         Self::of(&json!({ "jsonrpc": "2.0", "id": id, "error": error }))
     }

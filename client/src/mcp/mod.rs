@@ -1,19 +1,21 @@
 //! MCP over Streamable HTTP, in every revision from 2025-03-26 on. Messages are relayed as raw JSON.
 
+mod breaker;
 mod calls;
 mod connection;
+mod endpoint;
 mod events;
 mod handshake;
 mod message;
 mod mirror;
-#[cfg(feature = "rmcp")]
-mod rmcp;
 mod stateless;
 
 pub use calls::Health;
+pub(crate) use calls::{check, probe};
 pub use connection::Connection;
-pub(crate) use handshake::{REVISIONS, first_revision};
+pub(crate) use endpoint::Endpoint;
+#[cfg(feature = "rmcp")]
+pub(crate) use events::events;
 pub(crate) use message::{LARGEST_MESSAGE, Message};
 
-pub(crate) const VERSION_HEADER: &str = "mcp-protocol-version";
-const SESSION_HEADER: &str = "mcp-session-id";
+pub(crate) const SESSION_HEADER: &str = "mcp-session-id";

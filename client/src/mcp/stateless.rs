@@ -7,10 +7,11 @@ use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Map, Value, json};
 
 use super::calls::MOST_PAGES;
-use super::handshake::{NEWEST_WITH_HANDSHAKE, Session, is_stateless};
+use super::handshake::Session;
 use super::{Connection, Message};
 use crate::error::Result;
-use crate::server::Attempt;
+use crate::grant::Attempt;
+use crate::revision::{NEWEST_WITH_HANDSHAKE, is_stateless};
 
 impl Connection {
     /// Lets a caller that shook hands with us talk to a server that does not.

@@ -10,7 +10,7 @@ use url::{Host, Url};
 
 use crate::Settings;
 use crate::error::{Error, Result, error};
-use crate::text::place;
+use crate::text::origin;
 
 /// Requests may go anywhere that is no more private than the MCP server, whose address the user chose.
 pub(super) struct Boundary {
@@ -32,23 +32,24 @@ impl Boundary {
             "https" => {}
             "http" if is_loopback(url) || self.allow_http => {}
             "http" => {
-                let place = place(url);
+                let place = origin(url);
                 return Err(error!(
                     Untrusted,
                     "{place} is not https; on a network that you trust, set `allow_http: true`"
-                ));
+                )
+                .advising("allow_http", "true"));
             }
             scheme => return Err(error!(Untrusted, "the server named a `{scheme}:` URL where only https will do")),
         }
         if !url.username().is_empty() || url.password().is_some() {
-            return Err(error!(Untrusted, "the server's URL for {} holds a user name or password", place(url)));
+            return Err(error!(Untrusted, "the server's URL for {} holds a user name or password", origin(url)));
         }
         if self.allow_private || url.host() == self.server.host() {
             return Ok(());
         }
         match Zone::of_host(url) {
             Some(zone) if Zone::of_host(&self.server).unwrap_or(Zone::Public).may_reach(zone) => Ok(()),
-            Some(_) => Err(out_of_bounds(&place(url))),
+            Some(_) => Err(out_of_bounds(&origin(url))),
             None => {
                 let mut named = self.named.lock().unwrap_or_else(PoisonError::into_inner);
                 named.extend(url.host_str().map(str::to_owned));
@@ -66,8 +67,8 @@ impl Resolve for Boundary {
         Box::pin(async move {
             let mut found: Vec<SocketAddr> = lookup_host((name.as_str(), 0)).await?.collect();
             if is_suspect && found.iter().any(|address| Zone::of(address.ip()) != Zone::Public) {
-                let origin = Zone::of_server(&server).await;
-                found.retain(|address| origin.may_reach(Zone::of(address.ip())));
+                let own = Zone::of_server(&server).await;
+                found.retain(|address| own.may_reach(Zone::of(address.ip())));
                 if found.is_empty() {
                     return Err(out_of_bounds(name.as_str()).into());
                 }
@@ -146,6 +147,7 @@ fn out_of_bounds(target: &str) -> Error {
         "the server pointed at {target}, which is on a more private network than the server itself; \
          if that is intended, set `allow_private_network: true`"
     )
+    .advising("allow_private_network", "true")
 }
 
 #[cfg(test)]

@@ -20,11 +20,13 @@ pub(crate) use address::{is_loopback, is_secure};
 pub(crate) use reply::{Reply, has_media_type};
 
 use crate::error::{Error, ErrorKind, Result, error};
-use crate::text::place;
-use crate::{Settings, Verification};
+use crate::redact::Redactor;
+use crate::text::origin;
+use crate::{Secret, Settings, Verification};
 
 pub(crate) struct Http {
     boundary: Arc<Boundary>,
+    redactor: Redactor,
     user_agent: String,
     connect_timeout: Duration,
     verification: Verification,
@@ -37,6 +39,9 @@ impl Http {
     pub(crate) fn new(settings: &Settings) -> Self {
         Self {
             boundary: Arc::new(Boundary::new(settings)),
+            redactor: Redactor::new(settings.headers.values().map(|value| {
+                Secret::new(String::from_utf8_lossy(value.as_bytes()).rsplit(' ').next().unwrap_or_default())
+            })),
             user_agent: settings.oauth.user_agent.clone(),
             connect_timeout: settings.connect_timeout,
             verification: settings.ssl_verify.clone(),
@@ -45,9 +50,13 @@ impl Http {
         }
     }
 
+    pub(crate) fn redactor(&self) -> &Redactor {
+        &self.redactor
+    }
+
     /// A URL that a server named, if a request or a browser may go there.
     pub(crate) fn vet(&self, what: &str, url: &str) -> Result<Url> {
-        let shown = || crate::text::excerpt(url);
+        let shown = || self.redactor.excerpt(url);
         let url = Url::parse(url).map_err(|_| error!(Protocol, "the {what} {:?} is not a URL", shown()))?;
         self.boundary.check(&url).map(|()| url)
     }
@@ -67,6 +76,37 @@ impl Http {
     /// A request to an OAuth endpoint. Some answer with a form unless they are asked for JSON.
     pub(crate) fn oauth_request(&self, method: Method, url: &Url) -> Result<RequestBuilder> {
         Ok(self.request(method, url)?.header(ACCEPT, "application/json"))
+    }
+
+    /// Sends a request, and returns when the answer's headers have come.
+    pub(crate) async fn send(&self, request: RequestBuilder, url: &Url) -> Result<Response, Lost> {
+        let (client, request) = request.build_split();
+        let request = request.map_err(|cause| error!(Config, "cannot make a request: {}", root_cause(&cause)))?;
+        let method = request.method().clone();
+        let mut response = client
+            .execute(request)
+            .await
+            .map_err(|cause| Lost { was_sent: !cause.is_connect(), error: transport_error(&cause, url) })?;
+        tracing::debug!("{method} {} -> {}", self.redactor.place(url), response.status());
+        // For whoever makes a `Reply` of it.
+        response.extensions_mut().insert(self.redactor.clone());
+        Ok(response)
+    }
+
+    /// Sends a request and reads a small answer, within one deadline, so that no trickle can hold the caller.
+    pub(crate) async fn exchange(&self, request: RequestBuilder, url: &Url, patience: Duration) -> Result<Reply, Lost> {
+        let exchange = async {
+            let response = self.send(request, url).await?;
+            Reply::read(response).await.map_err(|error| Lost { error, was_sent: true })
+        };
+        let mut exchange = std::pin::pin!(exchange);
+        // A process that was stopped wakes to find both its deadline past and the answer waiting, so look once more.
+        for wait in [patience, LAST_LOOK] {
+            if let Ok(outcome) = timeout(wait, &mut exchange).await {
+                return outcome;
+            }
+        }
+        Err(Lost { error: too_slow(url, patience), was_sent: true })
     }
 
     fn build(&self, route: Route) -> Result<reqwest::Client> {
@@ -126,35 +166,6 @@ impl From<Lost> for Error {
     }
 }
 
-/// Sends a request, and returns when the answer's headers have come.
-pub(crate) async fn send(request: RequestBuilder, url: &Url) -> Result<Response, Lost> {
-    let (client, request) = request.build_split();
-    let request = request.map_err(|cause| error!(Config, "cannot make a request: {}", root_cause(&cause)))?;
-    let method = request.method().clone();
-    let response = client
-        .execute(request)
-        .await
-        .map_err(|cause| Lost { was_sent: !cause.is_connect(), error: transport_error(&cause, url) })?;
-    tracing::debug!("{method} {} -> {}", place(url), response.status());
-    Ok(response)
-}
-
-/// Sends a request and reads a small answer, within one deadline, so that no trickle can hold the caller.
-pub(crate) async fn exchange(request: RequestBuilder, url: &Url, patience: Duration) -> Result<Reply, Lost> {
-    let exchange = async {
-        let response = send(request, url).await?;
-        Reply::read(response).await.map_err(|error| Lost { error, was_sent: true })
-    };
-    let mut exchange = std::pin::pin!(exchange);
-    // A process that was stopped wakes to find both its deadline past and the answer waiting, so look once more.
-    for wait in [patience, LAST_LOOK] {
-        if let Ok(outcome) = timeout(wait, &mut exchange).await {
-            return outcome;
-        }
-    }
-    Err(Lost { error: too_slow(url, patience), was_sent: true })
-}
-
 pub(crate) async fn read_body(mut response: Response, limit: usize) -> Result<Bytes> {
     let url = response.url().clone();
     let announced = response.content_length().unwrap_or_default();
@@ -182,18 +193,18 @@ pub(crate) fn repeat_at(status: StatusCode, headers: &HeaderMap, from: &Url) -> 
 }
 
 pub(crate) fn too_slow(url: &Url, patience: Duration) -> Error {
-    error!(Unavailable, "{} gave no complete answer in {} s", place(url), patience.as_secs_f64())
+    error!(Unavailable, "{} gave no complete answer in {} s", origin(url), patience.as_secs_f64())
 }
 
 pub(crate) fn too_large(url: &Url, limit: usize) -> Error {
-    error!(Protocol, "the answer from {} is larger than the limit of {} MiB", place(url), limit >> 20)
+    error!(Protocol, "the answer from {} is larger than the limit of {} MiB", origin(url), limit >> 20)
 }
 
 pub(crate) fn transport_error(error: &reqwest::Error, url: &Url) -> Error {
     if let Some(refusal) = causes(error).find_map(|cause| cause.downcast_ref::<Error>()) {
         return refusal.clone();
     }
-    let (place, cause) = (place(url), root_cause(error));
+    let (place, cause) = (origin(url), root_cause(error));
     match (error.is_connect(), cause.contains("certificate")) {
         (true, true) => Error::new(
             ErrorKind::Untrusted,
@@ -214,7 +225,7 @@ fn causes(error: &reqwest::Error) -> impl Iterator<Item = &(dyn std::error::Erro
 }
 
 fn read_pem(path: &Path) -> Result<Vec<u8>> {
-    let pem = crate::store::read_file(path, 4 << 20).map_err(|cause| error!(Config, "{cause}"))?;
+    let pem = crate::file::read_file(path, 4 << 20).map_err(|cause| error!(Config, "{cause}"))?;
     pem.ok_or_else(|| error!(Config, "the certificate file {} does not exist", path.display()))
 }
 

@@ -1,5 +1,7 @@
 //! A small answer, read whole.
 
+use std::time::Duration;
+
 use bytes::Bytes;
 use http::header::{CONTENT_TYPE, RETRY_AFTER};
 use http::{HeaderMap, StatusCode};
@@ -9,7 +11,8 @@ use url::{Url, form_urlencoded};
 
 use super::{location, read_body};
 use crate::error::{Error, Result, error};
-use crate::text::{excerpt, place, without_bom};
+use crate::redact::Redactor;
+use crate::text::without_bom;
 
 pub(crate) struct Reply {
     pub(crate) url: Url,
@@ -18,22 +21,42 @@ pub(crate) struct Reply {
     pub(crate) body: Bytes,
     /// The body's members, if it is a JSON object or a form.
     pub(crate) members: Option<Map<String, Value>>,
+    pub(crate) redactor: Redactor,
 }
 
 impl Reply {
-    pub(crate) async fn read(mut response: Response) -> Result<Self> {
-        let (url, status) = (response.url().clone(), response.status());
-        let headers = std::mem::take(response.headers_mut());
-        let body = match read_body(response, LARGEST_REPLY).await {
-            Ok(body) => body,
-            Err(error) if status.is_success() => return Err(error),
+    pub(crate) async fn read(response: Response) -> Result<Self> {
+        let head = Self::head_of(&response);
+        match read_body(response, LARGEST_REPLY).await {
+            Ok(body) => Ok(head.with_body(body)),
+            Err(error) if head.status.is_success() => Err(error),
             // The status alone says enough.
-            Err(_) => Bytes::new(),
-        };
-        Ok(Self::new(url, status, headers, body))
+            Err(_) => Ok(head),
+        }
     }
 
-    pub(crate) fn new(url: Url, status: StatusCode, headers: HeaderMap, body: Bytes) -> Self {
+    /// For a refusal that is clear enough without its body, so that a slow one is not waited for.
+    pub(crate) async fn read_briefly(response: Response) -> Self {
+        let head = Self::head_of(&response);
+        match tokio::time::timeout(Duration::from_secs(1), read_body(response, LARGEST_REPLY)).await {
+            Ok(Ok(body)) => head.with_body(body),
+            _ => head,
+        }
+    }
+
+    /// All but the body.
+    pub(crate) fn head_of(response: &Response) -> Self {
+        Self {
+            url: response.url().clone(),
+            status: response.status(),
+            headers: response.headers().clone(),
+            body: Bytes::new(),
+            members: None,
+            redactor: response.extensions().get().cloned().unwrap_or_default(),
+        }
+    }
+
+    pub(crate) fn with_body(self, body: Bytes) -> Self {
         let text = String::from_utf8_lossy(&body);
         let text = without_bom(&text).trim();
         // Servers mislabel both, so the body's own shape decides.
@@ -42,7 +65,12 @@ impl Reply {
             true => Some(form_urlencoded::parse(text.as_bytes()).map(|(k, v)| (k.into_owned(), v.into())).collect()),
             false => serde_json::from_str(text).ok(),
         };
-        Self { url, status, headers, body, members }
+        Self { body, members, ..self }
+    }
+
+    /// Its URL, fit to show.
+    pub(crate) fn place(&self) -> String {
+        self.redactor.place(&self.url)
     }
 
     /// A member, unless it is empty or no string.
@@ -69,7 +97,7 @@ impl Reply {
         let status = self.status.as_u16();
         let words = match &self.members {
             _ if self.status.is_redirection() => match location(&self.headers, &self.url) {
-                Some(target) => format!("a redirect to {}", place(&target)),
+                Some(target) => format!("a redirect to {}", self.redactor.place(&target)),
                 None => String::new(),
             },
             Some(members) => explanation(members).join(": "),
@@ -78,7 +106,7 @@ impl Reply {
             None if self.status.is_success() => "a body that is not a JSON object".to_owned(),
             None => String::from_utf8_lossy(&self.body).into_owned(),
         };
-        match excerpt(&words) {
+        match self.redactor.excerpt(&words) {
             words if words.is_empty() => format!("HTTP {status}"),
             words => format!("HTTP {status}, {words}"),
         }
@@ -86,7 +114,7 @@ impl Reply {
 
     /// The error for an answer that is not the one hoped for.
     pub(crate) fn failure(&self, step: &str) -> Error {
-        let what = format!("{step} at {} got {}", place(&self.url), self.complaint());
+        let what = format!("{step} at {} got {}", self.place(), self.complaint());
         if self.is_transient() {
             error!(Unavailable, "{what}")
         } else if self.is_firewall() {

@@ -5,7 +5,7 @@ use url::{Url, form_urlencoded};
 
 use crate::Secret;
 use crate::error::{Result, error};
-use crate::text::{excerpt, place};
+use crate::text::{excerpt, origin};
 
 /// What the answer to one authorization request must look like.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -105,6 +105,7 @@ impl Expected {
             true => expected.join(address),
             false => Url::parse(&format!("{}://{address}", expected.scheme())),
         };
+        let place = |url: &Url| format!("{}{}", origin(url), url.path());
         let (expected, actual) = (place(&expected), actual.map_or_else(|_| excerpt(address), |url| place(&url)));
         if actual == expected { Ok(()) } else { Err(Stray::Address { expected, actual: excerpt(&actual) }) }
     }

@@ -1,9 +1,10 @@
 //! `WWW-Authenticate` (RFC 9110 §11.6.1, RFC 6750 §3, RFC 9728 §5.1).
 
-use http::HeaderMap;
 use http::header::WWW_AUTHENTICATE;
+use http::{HeaderMap, HeaderValue};
 
 use super::Scopes;
+use crate::error::Error;
 
 /// What the Bearer challenges of one response say. All of it is optional: a bare 401 is a challenge too.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -14,9 +15,18 @@ pub(crate) struct Challenge {
 }
 
 impl Challenge {
-    /// The first value of each parameter counts, so a later, barer challenge erases nothing.
     pub(crate) fn of(headers: &HeaderMap) -> Self {
-        let lines = headers.get_all(WWW_AUTHENTICATE).iter().map(|line| String::from_utf8_lossy(line.as_bytes()));
+        Self::parse(headers.get_all(WWW_AUTHENTICATE))
+    }
+
+    /// What the MCP server asked for, if this error is its 401.
+    pub(crate) fn behind(error: &Error) -> Option<Self> {
+        error.challenge().map(Self::parse)
+    }
+
+    /// The first value of each parameter counts, so a later, barer challenge erases nothing.
+    fn parse<'a>(lines: impl IntoIterator<Item = &'a HeaderValue>) -> Self {
+        let lines = lines.into_iter().map(|line| String::from_utf8_lossy(line.as_bytes()));
         let parameters: Vec<_> = lines.flat_map(|line| bearer_parameters(&line)).collect();
         let first = |wanted: &str| {
             let found = parameters.iter().find(|(name, value)| name.eq_ignore_ascii_case(wanted) && !value.is_empty());
@@ -30,7 +40,7 @@ impl Challenge {
     }
 
     pub(crate) fn wants_more_scope(&self) -> bool {
-        self.error.as_deref() == Some("insufficient_scope")
+        self.error.as_deref() == Some("insufficient_scope") && !self.scope.is_empty()
     }
 }
 
@@ -77,7 +87,6 @@ fn value(text: &str, is_gap: impl Fn(char) -> bool) -> (String, &str) {
 
 #[cfg(test)]
 mod tests {
-    use http::HeaderValue;
     use proptest::prelude::*;
 
     use super::*;
@@ -117,7 +126,7 @@ mod tests {
 
         #[test]
         fn noise_on_one_line_does_not_spoil_the_next(noise in r#"(Bearer|[a=,"'\\ é])*"#) {
-            prop_assert!(read(&[&noise, "Bearer error=insufficient_scope"]).wants_more_scope());
+            prop_assert!(read(&[&noise, "Bearer error=insufficient_scope, scope=a"]).wants_more_scope());
         }
     }
 }

@@ -13,11 +13,11 @@ use serde_json::json;
 use url::form_urlencoded;
 
 use super::{Metadata, Scopes, lenient};
+use crate::clock::now;
 use crate::error::{Result, error};
-use crate::net::{self, Http, Lost, Reply};
+use crate::net::{Http, Lost, Reply};
 use crate::secret::unguessable;
-use crate::store::now;
-use crate::{OAuthSettings, Secret};
+use crate::{AuthMethod, OAuthSettings, Secret};
 
 /// A registration response (RFC 7591 §3.2.1), which is also the format of `<name>.client.json`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -72,20 +72,6 @@ impl Client {
     }
 }
 
-/// How a client authenticates at the token endpoint.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum AuthMethod {
-    /// It only names itself.
-    None,
-    /// Its secret goes in the form.
-    ClientSecretPost,
-    /// Its secret goes in an `Authorization: Basic` header.
-    ClientSecretBasic,
-    /// It signs an assertion (RFC 7523).
-    PrivateKeyJwt,
-}
-
 impl AuthMethod {
     /// The form is preferred, since servers disagree on whether Basic credentials come with a `client_id`.
     pub(super) fn for_a_secret(metadata: &Metadata) -> Self {
@@ -134,7 +120,8 @@ impl Caller<'_> {
         let url = self.http.vet("endpoint", endpoint)?;
         let mut request = self.http.oauth_request(Method::POST, &url)?;
         let mut form: Vec<_> = fields.iter().filter_map(|(name, value)| Some((*name, (*value)?))).collect();
-        let (id, secret) = (self.client.client_id.as_str(), self.client.client_secret.as_ref().map(Secret::expose));
+        let reveal = |secret| self.http.redactor().reveal(secret);
+        let (id, secret) = (self.client.client_id.as_str(), self.client.client_secret.as_ref().map(reveal));
         let method = self.client.auth_method(self.settings, self.metadata);
         if method != AuthMethod::ClientSecretBasic || self.settings.basic_with_client_id {
             form.push(("client_id", id));
@@ -146,16 +133,16 @@ impl Caller<'_> {
                 // RFC 6749 §2.3.1: each half is form-encoded first.
                 let encode = |text: &str| form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>();
                 let credentials = Secret::new(BASE64_STANDARD.encode(format!("{}:{}", encode(id), encode(secret))));
-                request = request.header(AUTHORIZATION, format!("Basic {}", credentials.expose()));
+                request = request.header(AUTHORIZATION, format!("Basic {}", self.http.redactor().reveal(&credentials)));
             }
             (AuthMethod::PrivateKeyJwt, _) => {
                 assertion = self.assertion()?;
                 form.push(("client_assertion_type", "urn:ietf:params:oauth:client-assertion-type:jwt-bearer"));
-                form.push(("client_assertion", assertion.expose()));
+                form.push(("client_assertion", reveal(&assertion)));
             }
             _ => {}
         }
-        net::exchange(request.form(&form), &url, patience).await
+        self.http.exchange(request.form(&form), &url, patience).await
     }
 
     /// The audience is the issuer, not an endpoint that its metadata could point anywhere.

@@ -9,10 +9,11 @@ use serde_json::{Map, Value};
 use url::{Position, Url};
 
 use super::{Authority, Challenge, Metadata, Scopes, lenient, same_but_for_slashes};
+use crate::Settings;
 use crate::error::{Error, Result, error};
 use crate::net::{self, Http, Reply};
-use crate::text::{excerpt, place};
-use crate::{Settings, mcp};
+use crate::revision::VERSION_HEADER;
+use crate::text::excerpt;
 
 pub(crate) struct Discovery<'a> {
     pub(crate) http: &'a Http,
@@ -74,9 +75,11 @@ impl Discovery<'_> {
         guesses.dedup();
         guesses.retain(|guess| Some(guess) != pointer.as_ref());
         match (self.search("resource metadata", guesses, judge).await?, pointer) {
-            (None, Some(pointer)) => {
-                Err(error!(Protocol, "the server points at {}, which serves no resource metadata", place(&pointer)))
-            }
+            (None, Some(pointer)) => Err(error!(
+                Protocol,
+                "the server points at {}, which serves no resource metadata",
+                self.place(&pointer)
+            )),
             (found, _) => found.transpose(),
         }
     }
@@ -93,18 +96,20 @@ impl Discovery<'_> {
             if !["issuer", "token_endpoint", "authorization_endpoint"].iter().any(|key| members.contains_key(*key)) {
                 return Ok(None);
             }
-            let metadata = Metadata::deserialize(Value::Object(members))
-                .map_err(|_| error!(Protocol, "the metadata at {} lacks `issuer` or `token_endpoint`", place(url)))?;
+            let metadata = Metadata::deserialize(Value::Object(members)).map_err(|_| {
+                error!(Protocol, "the metadata at {} lacks `issuer` or `token_endpoint`", self.place(url))
+            })?;
             if is_expected(&metadata.issuer) {
                 return Ok(Some(metadata));
             }
             let expected = excerpt(self.settings.oauth.issuer.as_deref().unwrap_or(entry));
-            let (url, claimed) = (place(url), excerpt(&metadata.issuer));
+            let (url, claimed) = (self.place(url), excerpt(&metadata.issuer));
             Err(error!(
                 Untrusted,
                 "the metadata at {url} names the issuer {claimed:?} in place of {expected:?}; \
                  only if you know that both belong to the vendor, set `oauth.issuer: {claimed}`"
-            ))
+            )
+            .advising("oauth.issuer", &claimed))
         };
         self.search("server metadata", urls, judge).await
     }
@@ -121,11 +126,12 @@ impl Discovery<'_> {
             Some(metadata) => metadata,
             None if was_challenged && is_expected(&origin) => Metadata::assumed_at(&origin),
             None => {
-                let server = place(&self.settings.url);
+                let server = self.place(&self.settings.url);
                 return Err(error!(
                     Protocol,
                     "{server} publishes no OAuth metadata; if it needs no login, set `auth: none`"
-                ));
+                )
+                .advising("auth", "none"));
             }
         };
         let authority = Authority { listed_as: origin, issuer: metadata.issuer.clone() };
@@ -136,7 +142,7 @@ impl Discovery<'_> {
         if !members.contains_key("resource") && !members.contains_key("authorization_servers") {
             return Ok(None);
         }
-        let (found_at, server) = (place(url), place(&self.settings.url));
+        let (found_at, server) = (self.place(url), self.place(&self.settings.url));
         let document = ResourceDocument::deserialize(Value::Object(members))
             .map_err(|_| error!(Protocol, "{found_at} is not resource metadata"))?;
         let configured = self.settings.oauth.resource.as_ref();
@@ -149,7 +155,8 @@ impl Discovery<'_> {
                 Untrusted,
                 "the metadata at {found_at} is for the resource {claimed:?}, not for {server}; \
                  if these are the same server, set `oauth.resource: {claimed}`"
-            ));
+            )
+            .advising("oauth.resource", &claimed));
         };
         if document.authorization_servers.is_empty() {
             return Err(error!(Protocol, "the resource metadata at {found_at} names no authorization server"));
@@ -198,27 +205,30 @@ impl Discovery<'_> {
         let follow = async {
             let mut url = first.clone();
             for _ in 0..=net::MOST_REDIRECTS {
-                let mut request =
-                    self.http.oauth_request(Method::GET, &url)?.header(mcp::VERSION_HEADER, self.revision());
+                let mut request = self.http.oauth_request(Method::GET, &url)?.header(VERSION_HEADER, self.revision());
                 // A gateway in front of the MCP server may want the configured headers for its metadata too.
                 if url.origin() == self.settings.url.origin() && url.path().contains("oauth-protected-resource") {
                     let mut headers = self.settings.headers.clone();
                     headers.remove(AUTHORIZATION);
                     request = request.headers(headers);
                 }
-                let reply = Reply::read(net::send(request, &url).await?).await?;
+                let reply = Reply::read(self.http.send(request, &url).await?).await?;
                 match net::location(&reply.headers, &url).filter(|_| reply.status.is_redirection()) {
                     Some(next) => url = next,
                     None => return Ok(reply),
                 }
             }
-            Err(error!(Protocol, "{} redirects more than {} times", place(&first), net::MOST_REDIRECTS))
+            Err(error!(Protocol, "{} redirects more than {} times", self.place(&first), net::MOST_REDIRECTS))
         };
         tokio::time::timeout(PATIENCE, follow).await.map_err(|_| net::too_slow(&first, PATIENCE))?
     }
 
     fn revision(&self) -> &str {
-        mcp::first_revision(&self.settings.protocol, None)
+        self.settings.protocol.first_revision(None)
+    }
+
+    fn place(&self, url: &Url) -> String {
+        self.http.redactor().place(url)
     }
 }
 

@@ -13,7 +13,6 @@ mod token;
 pub(crate) use callback::Expected;
 pub use callback::Stray;
 pub(crate) use challenge::Challenge;
-pub use client::AuthMethod;
 pub(crate) use client::{Caller, Client};
 pub(crate) use discovery::{Discovered, Discovery, Resource, canonical};
 pub(crate) use metadata::{Authority, Metadata, same_but_for_slashes};

@@ -7,11 +7,10 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use url::Url;
 
-use super::{AuthMethod, Client, Discovered, Metadata, Scopes};
-use crate::OAuthSettings;
+use super::{Client, Discovered, Metadata, Scopes};
 use crate::error::{Error, Result, error};
 use crate::net::{self, Http, Reply};
-use crate::text::place;
+use crate::{AuthMethod, OAuthSettings};
 
 /// What a login is going to ask of its client.
 pub(crate) struct Wish<'a> {
@@ -86,7 +85,7 @@ pub(crate) async fn register(
         return Err(error!(
             Refused,
             "{} will not register a client for the device flow; {PRE_REGISTER}",
-            place(&reply.url)
+            reply.place()
         ));
     }
     // What the response leaves out was registered as asked, except that a secret is there to be used.
@@ -124,9 +123,9 @@ async fn post(http: &Http, settings: &OAuthSettings, mut url: Url, body: &Value)
     loop {
         let mut request = http.oauth_request(Method::POST, &url)?.json(body);
         if let Some(token) = &settings.registration_token {
-            request = request.bearer_auth(token.expose());
+            request = request.bearer_auth(http.redactor().reveal(token));
         }
-        let reply = net::exchange(request, &url, PATIENCE).await?;
+        let reply = http.exchange(request, &url, PATIENCE).await?;
         let may_follow = settings.registration_token.is_none() && redirects < net::MOST_REDIRECTS;
         match net::repeat_at(reply.status, &reply.headers, &url).filter(|_| may_follow) {
             Some(next) => url = next,

@@ -9,7 +9,7 @@ use super::{Caller, Scopes, lenient};
 use crate::Secret;
 use crate::error::{Error, ErrorKind, Result, error};
 use crate::net::Reply;
-use crate::text::{excerpt, place};
+use crate::text::excerpt;
 
 impl Caller<'_> {
     /// `step` names the request in messages.
@@ -69,7 +69,7 @@ impl TokenReply {
         let code = reply.text("error");
         let transient = |error| Self::Transient { error, retry_after: reply.retry_after() };
         let refused = || {
-            let what = format!("{step} at {} got {}{}", place(&reply.url), reply.complaint(), advice(code));
+            let what = format!("{step} at {} got {}{}", reply.place(), reply.complaint(), advice(code));
             Self::Refused { code: code.map(str::to_owned), error: Error::new(ErrorKind::Refused, what) }
         };
         match (code, reply.status.as_u16()) {
@@ -115,6 +115,7 @@ impl TokenReply {
                     "{step} gave a token of the unknown type {kind:?}; \
                      if it works as a bearer token, set `oauth.token_type: {kind}`"
                 )
+                .advising("oauth.token_type", &kind)
             }
             (None, _) => error!(Protocol, "{step} gave no usable access token"),
         };
@@ -157,15 +158,14 @@ const PATIENCE: Duration = Duration::from_secs(55);
 
 #[cfg(test)]
 mod tests {
-    use http::StatusCode;
     use proptest::prelude::*;
     use serde_json::json;
 
     use super::*;
 
     fn read(status: u16, body: impl ToString) -> TokenReply {
-        let (url, status) = ("https://as/token".parse().unwrap(), StatusCode::from_u16(status).unwrap());
-        TokenReply::of(&Reply::new(url, status, Default::default(), body.to_string().into()), "the refresh", None)
+        let head = Reply::head_of(&http::Response::builder().status(status).body("").unwrap().into());
+        TokenReply::of(&head.with_body(body.to_string().into()), "the refresh", None)
     }
 
     #[test]

@@ -14,8 +14,8 @@ use tokio::sync::mpsc;
 use tokio::task::{AbortHandle, JoinSet};
 
 use crate::error::{Error, Result, error};
+use crate::grant::Credential;
 use crate::mcp::{LARGEST_MESSAGE, Message};
-use crate::server::Credential;
 use crate::{Connection, WatchedServer};
 
 /// Relays lines of JSON-RPC between a host and a remote server, until the host's input ends and all is answered.
@@ -125,9 +125,9 @@ impl Proxy {
 
     fn connection(&mut self) -> Result<Arc<Connection>> {
         let server = self.server.current().inspect_err(|_| self.link = None)?;
-        self.link.take_if(|link| !link.connection.server().is_same(server));
+        self.link.take_if(|link| !link.connection.endpoint().is_same(server.endpoint()));
         let link = self.link.get_or_insert_with(|| {
-            let connection = Connection::with(server.clone(), Credential::Stored, Some(self.host.clone()));
+            let connection = Connection::with(server.endpoint().clone(), Credential::Stored, Some(self.host.clone()));
             Link { connection: Arc::new(connection.greeting(self.initialize.as_ref())), listener: JoinSet::new() }
         });
         if self.is_ready && link.listener.is_empty() {

@@ -10,12 +10,12 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 
-use super::file::{self, cannot};
-use super::lock::Lock;
 use super::records::{Binding, Owner, SetAside, Sibling, TokenFile};
-use super::{Access, Grant, Part, Store, now, to_json};
+use super::{Access, Grant, Part, Store, to_json};
 use crate::Secret;
+use crate::clock::now;
 use crate::error::Result;
+use crate::file::{self, Lock, cannot};
 use crate::oauth::{Authority, Client, Issued, Metadata, Scopes};
 use crate::secret::fingerprint;
 

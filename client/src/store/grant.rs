@@ -1,8 +1,8 @@
 //! A grant, as the four files together describe it.
 
-use super::now;
 use super::records::{Binding, Refusal, Sibling, TokenFile};
 use crate::Secret;
+use crate::clock::now;
 use crate::oauth::{Authority, Client, Metadata, Scopes, same_but_for_slashes};
 
 /// Only a fence hands one out.

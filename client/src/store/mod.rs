@@ -3,14 +3,10 @@
 //! Anyone may read the access token. The refresh token is read, and the files are changed, only through a [`Fence`].
 
 mod fence;
-mod file;
 mod grant;
-mod lock;
-mod name;
 mod records;
 
 use std::path::PathBuf;
-use std::time::{SystemTime, UNIX_EPOCH};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -18,14 +14,13 @@ use serde_json::error::Category;
 use tokio::time::Instant;
 
 pub(crate) use fence::{Fence, Login, Reservation};
-pub(crate) use file::{read_file, replace_file};
 pub(crate) use grant::{Access, Grant, Pin, Summary};
-pub(crate) use lock::{lock_briefly, lock_deadline, lock_timeout};
-pub(crate) use name::file_stem;
 use records::TokenFile;
 pub(crate) use records::{Backoff, Binding, LoginNotes, Refusal, Sibling};
 
+use crate::clock::seconds;
 use crate::error::{Result, error};
+use crate::file::{self, file_stem, read_file, replace_file};
 use crate::oauth::{Client, Metadata};
 use crate::secret::fingerprint;
 
@@ -74,12 +69,12 @@ impl Store {
 
     /// Waits for the exclusive right to spend and replace the refresh token.
     pub(crate) async fn fence(&self, deadline: Instant) -> Result<Fence> {
-        Fence::new(self.clone(), lock::Lock::acquire(&self.path(Part::Lock), deadline).await?)
+        Fence::new(self.clone(), file::Lock::acquire(&self.path(Part::Lock), deadline).await?)
     }
 
     /// Waits until the lock is free, without taking it. All who wait like this wake together.
     pub(crate) async fn await_writer(&self, deadline: Instant) -> Result<()> {
-        lock::await_release(&self.path(Part::Lock), deadline).await
+        file::await_release(&self.path(Part::Lock), deadline).await
     }
 
     pub(crate) fn client(&self) -> Result<Option<Client>> {
@@ -224,15 +219,6 @@ impl Part {
             Self::Pending => ".pending.json",
         }
     }
-}
-
-/// Unix time, as the files hold it.
-pub(crate) fn now() -> f64 {
-    seconds(SystemTime::now())
-}
-
-fn seconds(time: SystemTime) -> f64 {
-    time.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs_f64()
 }
 
 /// Indented by two, with empty members left out, as Hermes writes them.

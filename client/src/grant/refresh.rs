@@ -6,11 +6,12 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 use super::locate::Whereabouts;
-use super::{Attempt, Server, to_the_end};
+use super::{Attempt, Authorizer, to_the_end};
+use crate::clock::now;
 use crate::error::{Error, LoginReason, Result};
 use crate::oauth::{Client, Metadata, TokenReply};
 use crate::secret::fingerprint;
-use crate::store::{Access, Backoff, Binding, Fence, Grant, Login, Pin, Refusal, Reservation, now};
+use crate::store::{Access, Backoff, Binding, Fence, Grant, Login, Pin, Refusal, Reservation};
 use crate::{Flow, Secret, SendResource};
 
 /// What came of holding the fence.
@@ -28,7 +29,7 @@ pub(super) enum Renewal {
     Again,
 }
 
-impl Server {
+impl Authorizer {
     pub(super) async fn refresh(self, fence: Fence, attempt: &Attempt) -> Result<Renewal> {
         let is_machine = self.settings().oauth.flow == Flow::ClientCredentials;
         let bound = |grant: &Grant| self.require_url(grant.sibling.binding.as_ref().map(|it| it.url.as_str()));
@@ -100,7 +101,7 @@ impl Server {
         let scope = binding.requested_scope.parameter().or(oauth.scope.clone()).filter(|_| oauth.refresh_scope);
         let fields = [
             ("grant_type", Some("refresh_token")),
-            ("refresh_token", Some(token.expose())),
+            ("refresh_token", Some(self.http().redactor().reveal(token))),
             ("resource", self.resource_of(binding).filter(|_| oauth.send_resource == SendResource::Always)),
             ("scope", scope.as_deref()),
         ];

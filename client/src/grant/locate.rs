@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::time::timeout;
 
-use super::Server;
+use super::Authorizer;
 use crate::error::{Result, error};
 use crate::oauth::{Authority, Challenge, Metadata, Resource, canonical, same_but_for_slashes};
 use crate::store::{Binding, Grant, Pin};
@@ -18,7 +18,7 @@ pub(crate) enum Whereabouts {
     Moved(String),
 }
 
-impl Server {
+impl Authorizer {
     pub(super) async fn locate(&self, grant: &Grant, challenge: Option<&Challenge>) -> Result<Whereabouts> {
         let bound = grant.sibling.binding.as_ref();
         // Another program's record does not say where the resource metadata is, and only a challenge may tell.

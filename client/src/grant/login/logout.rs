@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use crate::Server;
 use crate::error::{Error, Result, error};
-use crate::store::{self, Grant};
+use crate::file;
+use crate::grant::Authorizer;
+use crate::store::Grant;
 
 /// How a logout went. In every case, no token is stored any more.
 #[derive(Clone, Debug)]
@@ -19,11 +20,10 @@ pub enum Logout {
     NotRevoked(Error),
 }
 
-impl Server {
-    /// Deletes the tokens under the fence, so that no refresh can bring them back, and then revokes them.
-    pub async fn logout(&self) -> Result<Logout> {
+impl Authorizer {
+    pub(crate) async fn logout(&self) -> Result<Logout> {
         let grant = {
-            let fence = self.store().fence(store::lock_deadline()).await?;
+            let fence = self.store().fence(file::lock_deadline()).await?;
             let grant = fence.grant();
             fence.forget_grant()?;
             grant
@@ -48,7 +48,7 @@ impl Server {
             Some(token) => (token, "refresh_token"),
             None => (&access.token, "access_token"),
         };
-        let fields = [("token", Some(token.expose())), ("token_type_hint", Some(hint))];
+        let fields = [("token", Some(self.http().redactor().reveal(token))), ("token_type_hint", Some(hint))];
         let reply = self.caller(metadata, &client).post(endpoint, &fields, PATIENCE).await?;
         match reply.status.is_success() && reply.text("error").is_none() {
             true => Ok(Logout::Revoked),

@@ -1,16 +1,14 @@
 //! The client credentials grant, in which no person takes part.
 
-use crate::Server;
 use crate::error::{Result, error};
+use crate::file;
+use crate::grant::Authorizer;
 use crate::oauth::Wish;
-use crate::store::{self, Access, Fence};
+use crate::store::{Access, Fence};
 
-impl Server {
-    /// Gets and saves a token with the configured client's own credentials.
-    ///
-    /// With `oauth.flow: client_credentials`, every call does this by itself when it needs a token.
-    pub async fn login_as_client(&self) -> Result<()> {
-        self.grant_to_client(&self.store().fence(store::lock_deadline()).await?).await.map(drop)
+impl Authorizer {
+    pub(crate) async fn login_as_client(&self) -> Result<()> {
+        self.grant_to_client(&self.store().fence(file::lock_deadline()).await?).await.map(drop)
     }
 
     /// Nothing is spent here, so it may be cancelled at any point.

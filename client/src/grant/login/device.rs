@@ -6,11 +6,12 @@ use serde::Deserialize;
 use tokio::time::{Instant, sleep};
 
 use crate::error::{Result, error};
+use crate::grant::Authorizer;
+use crate::grant::to_the_end;
 use crate::oauth::{DEVICE_GRANT, TokenReply, lenient};
-use crate::server::to_the_end;
 use crate::store::Login;
 use crate::text::excerpt;
-use crate::{ErrorKind, Secret, Server};
+use crate::{ErrorKind, Secret};
 
 /// A login that waits for the user to enter a code on another device.
 #[derive(Debug)]
@@ -41,9 +42,8 @@ impl DeviceLogin {
     }
 }
 
-impl Server {
-    /// Asks the issuer for a code to show to the user.
-    pub async fn begin_device_login(&self) -> Result<DeviceLogin> {
+impl Authorizer {
+    pub(crate) async fn begin_device_login(&self) -> Result<DeviceLogin> {
         let (found, challenge) = self.discover().await?;
         let Some(endpoint) = found.metadata.device_authorization_endpoint.clone() else {
             return Err(error!(Refused, "{} does not offer the device flow; try --detach", found.metadata.issuer));
@@ -72,14 +72,13 @@ impl Server {
         })
     }
 
-    /// Polls until the user has answered or the code has expired, and saves the grant.
-    pub async fn finish_device_login(&self, device: DeviceLogin) -> Result<()> {
+    pub(crate) async fn finish_device_login(&self, device: DeviceLogin) -> Result<()> {
         let DeviceLogin { device_code, mut interval, deadline, login, .. } = device;
         while Instant::now() + interval <= deadline {
             sleep(interval).await;
             let fields = [
                 ("grant_type", Some(DEVICE_GRANT)),
-                ("device_code", Some(device_code.expose())),
+                ("device_code", Some(self.http().redactor().reveal(&device_code))),
                 ("resource", self.resource_of(&login.binding)),
             ];
             match self.caller(&login.metadata, &login.client).request_token("the poll", &fields).await {

@@ -1,15 +1,22 @@
 //! The directory that holds the configuration and the tokens.
 
+#[cfg(feature = "rmcp")]
+mod rmcp;
+mod server;
+
 use std::env;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
+pub use server::Server;
+
 use crate::config::{self, Config, Edit};
 use crate::error::{Result, error};
-use crate::store::{self, Store};
+use crate::file;
+use crate::store::Store;
 use crate::text::without_bom;
-use crate::{Auth, Logout, Server, Settings, Status};
+use crate::{Auth, Logout, Settings, Status};
 
 /// One profile's `config.yaml`, `.env` and `mcp-tokens/`. The layout is that of the Hermes agent.
 #[derive(Clone, Debug)]
@@ -116,7 +123,7 @@ impl Home {
             Err(error) => Logout::NotRevoked(error),
         };
         if config.rival(name).is_none() {
-            self.store(name).fence(store::lock_deadline()).await?.erase()?;
+            self.store(name).fence(file::lock_deadline()).await?.erase()?;
         }
         config::edit(&self.dir(), name, Edit::Remove)?;
         Ok(logout)

@@ -9,7 +9,7 @@ use std::time::Duration;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout_at};
 
-use super::file::{self, cannot};
+use super::{cannot, is_at, open_private};
 use crate::error::{Error, Result, error};
 
 pub(crate) struct Lock {
@@ -18,7 +18,7 @@ pub(crate) struct Lock {
 }
 
 impl Lock {
-    pub(super) async fn acquire(path: &Path, deadline: Instant) -> Result<Self> {
+    pub(crate) async fn acquire(path: &Path, deadline: Instant) -> Result<Self> {
         loop {
             let lock = Self::open(path)?;
             let lock = match lock.file.try_lock() {
@@ -36,12 +36,12 @@ impl Lock {
     }
 
     /// A lock on a file that has been deleted excludes nobody.
-    pub(super) fn is_held(&self) -> bool {
-        file::is_at(&self.file, &self.path)
+    pub(crate) fn is_held(&self) -> bool {
+        is_at(&self.file, &self.path)
     }
 
     fn open(path: &Path) -> Result<Self> {
-        Ok(Self { file: file::open_private(path).map_err(cannot("open", path))?, path: path.to_owned() })
+        Ok(Self { file: open_private(path).map_err(cannot("open", path))?, path: path.to_owned() })
     }
 
     /// The call cannot time out, so it gets a thread of its own, which does not hold up the runtime's shutdown.
@@ -74,7 +74,7 @@ impl Drop for Lock {
     }
 }
 
-pub(super) async fn await_release(path: &Path, deadline: Instant) -> Result<()> {
+pub(crate) async fn await_release(path: &Path, deadline: Instant) -> Result<()> {
     let lock = Lock::open(path)?;
     match lock.file.try_lock_shared() {
         Ok(()) => Ok(()),

@@ -1,10 +1,16 @@
-//! Private files that are never seen half written.
+//! Private files that are never seen half written, and their locks.
+
+mod lock;
+mod name;
 
 use std::fs::{self, DirBuilder, File, OpenOptions};
 use std::io::{self, ErrorKind, Read, Write};
 #[cfg(unix)]
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::Path;
+
+pub(crate) use lock::{Lock, await_release, lock_briefly, lock_deadline, lock_timeout};
+pub(crate) use name::file_stem;
 
 use crate::error::{Error, Result, error};
 
@@ -38,7 +44,7 @@ pub(crate) fn replace_file(path: &Path, bytes: &[u8]) -> Result<()> {
 }
 
 /// Says whether there was such a file.
-pub(super) fn remove(path: &Path) -> Result<bool> {
+pub(crate) fn remove(path: &Path) -> Result<bool> {
     match fs::remove_file(path) {
         Ok(()) => Ok(true),
         Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(false),
@@ -47,7 +53,7 @@ pub(super) fn remove(path: &Path) -> Result<bool> {
 }
 
 /// Opens a file for writing, and creates it, if need be, for its owner alone.
-pub(super) fn open_private(path: &Path) -> io::Result<File> {
+pub(crate) fn open_private(path: &Path) -> io::Result<File> {
     let mut options = OpenOptions::new();
     options.read(true).write(true).create(true);
     #[cfg(unix)]
@@ -63,19 +69,19 @@ pub(super) fn open_private(path: &Path) -> io::Result<File> {
 
 /// Whether the path still leads to this open file.
 #[cfg(unix)]
-pub(super) fn is_at(file: &File, path: &Path) -> bool {
+pub(crate) fn is_at(file: &File, path: &Path) -> bool {
     let identity = |about: fs::Metadata| (about.dev(), about.ino());
     matches!((file.metadata().map(identity), fs::metadata(path).map(identity)), (Ok(open), Ok(named)) if open == named)
 }
 
 /// Whether the path still leads to this open file, as far as can be told without inode numbers.
 #[cfg(not(unix))]
-pub(super) fn is_at(_: &File, path: &Path) -> bool {
+pub(crate) fn is_at(_: &File, path: &Path) -> bool {
     path.exists()
 }
 
 /// Makes the renames in a directory last through a power cut, and shuts other users out of it.
-pub(super) fn seal_dir(dir: &Path) {
+pub(crate) fn seal_dir(dir: &Path) {
     #[cfg(unix)]
     let sealed = File::open(dir).and_then(|dir| {
         dir.sync_all()?;
@@ -91,7 +97,7 @@ pub(super) fn seal_dir(dir: &Path) {
     }
 }
 
-pub(super) fn cannot(verb: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Error {
+pub(crate) fn cannot(verb: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Error {
     move |cause| error!(Store, "cannot {verb} {}: {cause}", path.display())
 }
 

@@ -4,13 +4,15 @@ use serde::{Deserialize, Serialize};
 use url::Url;
 
 use super::OFFLINE_ACCESS;
+use crate::Secret;
+use crate::clock::now;
 use crate::error::{ErrorKind, Result, error};
+use crate::grant::Authorizer;
+use crate::grant::to_the_end;
 use crate::net::is_secure;
 use crate::oauth::{Discovered, Expected, Scopes, Stray};
 use crate::secret::unguessable;
-use crate::server::to_the_end;
-use crate::store::{Login, now};
-use crate::{Secret, Server};
+use crate::store::Login;
 
 /// A login that waits for the user's browser. It holds the PKCE verifier, and is used up by finishing it.
 #[derive(Debug, Serialize, Deserialize)]
@@ -38,18 +40,15 @@ impl PendingLogin {
         now() >= self.expires_at
     }
 
-    /// Whether a callback is the answer to this login. Ask before [`Server::finish_login`], so that a stray request
+    /// Whether a callback is the answer to this login. Ask before [`Server::finish_login`](crate::Server::finish_login), so that a stray request
     /// or a bad paste does not end the login.
     pub fn accepts(&self, callback: &str) -> Result<(), Stray> {
         self.expected.recognise(callback).map(drop)
     }
 }
 
-impl Server {
-    /// Discovers the issuer, registers if need be, and prepares the authorization request.
-    ///
-    /// The redirect URI must be https or on loopback. Stored credentials are left as they are.
-    pub async fn begin_login(&self, redirect_uri: &str) -> Result<PendingLogin> {
+impl Authorizer {
+    pub(crate) async fn begin_login(&self, redirect_uri: &str) -> Result<PendingLogin> {
         if !Url::parse(redirect_uri).is_ok_and(|uri| is_secure(&uri) && uri.fragment().is_none()) {
             return Err(error!(
                 Config,
@@ -90,11 +89,7 @@ impl Server {
         })
     }
 
-    /// Checks the callback's `state` and `iss`, exchanges its code, and saves the grant.
-    ///
-    /// The callback is the URL that the browser was sent to, or only its path and query, or only its query. It may
-    /// be wrapped or escaped as pastes are. Follow with [`Server::check`] to see the token work.
-    pub async fn finish_login(&self, pending: PendingLogin, callback: &str) -> Result<()> {
+    pub(crate) async fn finish_login(&self, pending: PendingLogin, callback: &str) -> Result<()> {
         if pending.is_expired() {
             return Err(error!(Refused, "this login was begun too long ago; begin it again"));
         }
@@ -114,8 +109,8 @@ impl Server {
         to_the_end(async move {
             let fields = [
                 ("grant_type", Some("authorization_code")),
-                ("code", Some(code.expose())),
-                ("code_verifier", Some(verifier.expose())),
+                ("code", Some(server.http().redactor().reveal(&code))),
+                ("code_verifier", Some(server.http().redactor().reveal(&verifier))),
                 ("redirect_uri", Some(expected.redirect_uri.as_str())),
                 ("resource", server.resource_of(&login.binding)),
             ];
@@ -134,14 +129,11 @@ impl Server {
         .await
     }
 
-    /// Keeps a pending login in a private file, for [`Server::finish_detached_login`] in a later process. It takes
-    /// the place of any earlier one.
-    pub fn detach_login(&self, pending: PendingLogin) -> Result<()> {
+    pub(crate) fn detach_login(&self, pending: PendingLogin) -> Result<()> {
         self.store().save_pending(&pending)
     }
 
-    /// Finishes the login that was detached, and deletes its file. A stray callback leaves it pending.
-    pub async fn finish_detached_login(&self, callback: &str) -> Result<()> {
+    pub(crate) async fn finish_detached_login(&self, callback: &str) -> Result<()> {
         let none =
             || error!(Refused, "no login to {} is pending, or it has expired; begin one with --detach", self.name());
         self.sweep_detached_login();
@@ -183,7 +175,7 @@ impl Server {
             return Err(error!(
                 Untrusted,
                 "{issuer} does not advertise PKCE with S256; if you know that it checks it, set `oauth.assume_pkce: true`"
-            ));
+            ).advising("oauth.assume_pkce", "true"));
         }
         self.http().vet("token endpoint", &metadata.token_endpoint)?;
         match &metadata.authorization_endpoint {

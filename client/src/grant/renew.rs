@@ -5,13 +5,14 @@ use std::sync::{LazyLock, PoisonError};
 use std::time::Duration;
 
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio::time::{Instant, sleep, timeout_at};
 
-use super::Server;
+use super::Authorizer;
 use super::refresh::Renewal;
 use crate::error::{Error, LoginReason, Result, error};
+use crate::file;
 use crate::oauth::Challenge;
-use crate::store::{self, Access, Glance};
+use crate::store::{Access, Glance};
 use crate::{Flow, Secret};
 
 /// Waits until no refresh or login of this process is between its request and its save.
@@ -33,6 +34,8 @@ pub(crate) async fn to_the_end<T: Send + 'static>(work: impl Future<Output = Res
 pub(crate) struct Attempt {
     /// The token of its latest request.
     pub(crate) token: Option<Secret>,
+    /// The same, if it came from the store.
+    pub(super) sent: Option<Access>,
     pub(super) refused: Option<Access>,
     pub(super) challenge: Option<Challenge>,
     complaint: String,
@@ -58,7 +61,7 @@ impl Attempt {
     }
 }
 
-impl Server {
+impl Authorizer {
     /// Nothing means that nobody is logged in.
     pub(super) async fn access(&self, attempt: &mut Attempt) -> Result<Option<Access>> {
         if let Some(answer) = self.at_a_glance(attempt)? {
@@ -77,16 +80,9 @@ impl Server {
         renewed
     }
 
-    /// Bounds a call, and blames the right party if it runs out of time.
-    pub(crate) async fn within<T>(&self, patience: Duration, call: impl Future<Output = Result<T>>) -> Result<T> {
-        let mut call = std::pin::pin!(call);
-        match timeout(patience, &mut call).await {
-            Ok(outcome) => outcome,
-            Err(_) if self.0.turn.try_lock().is_err() => {
-                Err(error!(Unavailable, "a token refresh was still under way after {} s", patience.as_secs_f64()))
-            }
-            Err(_) => Err(crate::net::too_slow(&self.settings().url, patience)),
-        }
+    /// Whether a task of this process is refreshing, or waiting for a peer that is.
+    pub(crate) fn is_refreshing(&self) -> bool {
+        self.0.turn.try_lock().is_err()
     }
 
     /// The stored token, if it can be sent as it is.
@@ -107,8 +103,8 @@ impl Server {
     }
 
     async fn renew(&self, attempt: &mut Attempt) -> Result<Option<Access>> {
-        let deadline = store::lock_deadline();
-        let _turn = timeout_at(deadline, self.0.turn.lock()).await.map_err(|_| store::lock_timeout())?;
+        let deadline = file::lock_deadline();
+        let _turn = timeout_at(deadline, self.0.turn.lock()).await.map_err(|_| file::lock_timeout())?;
         let mut has_paused = false;
         loop {
             // Whoever holds the lock is most likely fetching the very token that we need.
@@ -131,7 +127,7 @@ impl Server {
                     sleep(left).await;
                 }
                 Renewal::Again if Instant::now() < deadline => {}
-                Renewal::Again => return Err(store::lock_timeout()),
+                Renewal::Again => return Err(file::lock_timeout()),
             }
         }
     }

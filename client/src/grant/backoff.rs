@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
+use crate::clock::now;
 use crate::error::{Error, ErrorKind, error};
-use crate::store::{Backoff, now};
+use crate::store::Backoff;
 
 impl Backoff {
     pub(super) fn after(last: Option<&Self>, error: &Error, retry_after: Option<u64>) -> Self {

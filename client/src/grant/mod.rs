@@ -1,42 +1,50 @@
-//! One configured server, and the authenticated requests to it.
+//! Gets a token that is worth sending, and authorizes requests with it.
 
+mod authorize;
 mod backoff;
-mod breaker;
 mod locate;
+mod login;
 mod refresh;
 mod renew;
-mod send;
 mod status;
 
 use std::fmt;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 
+use futures_util::future::BoxFuture;
 use tokio::time::Instant;
 
-use breaker::Breaker;
+pub(crate) use authorize::Credential;
+pub use login::{DeviceLogin, Listener, Logout, PendingLogin};
+pub(crate) use renew::Attempt;
 pub use renew::settle;
-pub(crate) use renew::{Attempt, to_the_end};
-pub(crate) use send::Credential;
+use renew::to_the_end;
 pub use status::{State, Status};
 
+use crate::Settings;
 use crate::error::{Error, LoginReason, Result, error};
 use crate::net::Http;
-use crate::oauth::{Caller, Client, Discovery, Metadata};
+use crate::oauth::{Caller, Challenge, Client, Discovery, Metadata};
 use crate::store::{Access, Store};
-use crate::{Home, Settings};
 
-/// A remote MCP server with its stored login. Clones share their connections.
+/// Holds one server's grant. Clones share their state.
 #[derive(Clone)]
-pub struct Server(Arc<Shared>);
+pub(crate) struct Authorizer(Arc<Shared>);
+
+/// Gets the server's challenge to a stranger, unless it lets strangers in. That takes MCP, which is not spoken here.
+pub(crate) type Probe = fn(Authorizer) -> BoxFuture<'static, Result<Option<Challenge>>>;
+
+/// From a verb to the command line that applies it to this server.
+pub(crate) type CommandLine = Box<dyn Fn(&str) -> String + Send + Sync>;
 
 struct Shared {
-    home: Home,
     name: String,
     settings: Settings,
     store: Store,
     http: Http,
-    breaker: Breaker,
+    command: CommandLine,
+    probe: Probe,
     /// Lets one task at a time wait for the kernel's lock, since each such wait takes a thread.
     turn: tokio::sync::Mutex<()>,
     /// The token that this process obtained last, and when.
@@ -45,15 +53,15 @@ struct Shared {
     tried_pinning: AtomicBool,
 }
 
-impl Server {
-    pub(crate) fn new(home: Home, name: &str, settings: Settings) -> Self {
+impl Authorizer {
+    pub(crate) fn new(name: &str, settings: Settings, store: Store, command: CommandLine, probe: Probe) -> Self {
         Self(Arc::new(Shared {
-            store: home.store(name),
+            store,
             http: Http::new(&settings),
-            home,
+            command,
+            probe,
             name: name.to_owned(),
             settings,
-            breaker: Breaker::default(),
             turn: tokio::sync::Mutex::default(),
             latest: Mutex::default(),
             tried_pinning: AtomicBool::default(),
@@ -61,27 +69,21 @@ impl Server {
     }
 
     /// Its key in `mcp_servers`.
-    pub fn name(&self) -> &str {
+    pub(crate) fn name(&self) -> &str {
         &self.0.name
     }
 
     /// Its settings, as they were when it was loaded.
-    pub fn settings(&self) -> &Settings {
+    pub(crate) fn settings(&self) -> &Settings {
         &self.0.settings
     }
 
-    /// The home that it belongs to.
-    pub fn home(&self) -> &Home {
-        &self.0.home
+    pub(crate) fn command(&self, verb: &str) -> String {
+        (self.0.command)(verb)
     }
 
-    /// The command line `mcp-grant VERB NAME`, with the flags that select this home and profile.
-    pub fn command(&self, verb: &str) -> String {
-        self.home().command(verb, self.name())
-    }
-
-    pub(crate) fn is_same(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.0, &other.0)
+    async fn probe(&self) -> Result<Option<Challenge>> {
+        (self.0.probe)(self.clone()).await
     }
 
     pub(crate) fn store(&self) -> &Store {
@@ -109,11 +111,5 @@ impl Server {
 
     pub(crate) fn login_needed(&self, reason: LoginReason, why: impl fmt::Display) -> Error {
         Error::login_needed(reason, self.name(), &why.to_string(), &self.command("login"))
-    }
-}
-
-impl fmt::Debug for Server {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Server").field("name", &self.name()).finish_non_exhaustive()
     }
 }

@@ -12,11 +12,13 @@ pub use listener::Listener;
 pub use logout::Logout;
 
 use crate::error::{Result, error};
+use crate::file;
+use crate::grant::Authorizer;
 use crate::oauth::{self, Challenge, Client, Discovered, Issued, Scopes, Wish, same_but_for_slashes};
 use crate::store::{self, Access, Binding, Fence, Login};
-use crate::{ErrorKind, SendResource, Server};
+use crate::{ErrorKind, SendResource};
 
-impl Server {
+impl Authorizer {
     /// The `resource` parameter of a login's requests.
     pub(crate) fn resource_of<'a>(&'a self, binding: &'a Binding) -> Option<&'a str> {
         let oauth = &self.settings().oauth;
@@ -143,7 +145,7 @@ impl Server {
     }
 
     async fn save_login(&self, login: &Login, issued: &Issued) -> Result<()> {
-        self.save_login_under(&self.store().fence(store::lock_deadline()).await?, login, issued).map(drop)
+        self.save_login_under(&self.store().fence(file::lock_deadline()).await?, login, issued).map(drop)
     }
 
     fn save_login_under(&self, fence: &Fence, login: &Login, issued: &Issued) -> Result<Access> {

@@ -15,11 +15,10 @@ use rmcp::transport::streamable_http_client::{
 };
 use rmcp_sse::Sse;
 
-use super::events::events;
-use super::{LARGEST_MESSAGE, SESSION_HEADER};
 use crate::error::error;
+use crate::mcp::{LARGEST_MESSAGE, SESSION_HEADER, events};
 use crate::net::{self, Reply};
-use crate::text::place;
+use crate::text::origin;
 use crate::{Error, Server};
 
 type Result<T> = std::result::Result<T, StreamableHttpError<Error>>;
@@ -32,7 +31,7 @@ impl Server {
     /// For other options, give the server to [`StreamableHttpClientTransport::with_client`]. The URL and the token
     /// in those options are not used.
     pub fn rmcp_transport(&self) -> StreamableHttpClientTransport<Self> {
-        let config = StreamableHttpClientTransportConfig::with_uri(place(&self.settings().url));
+        let config = StreamableHttpClientTransportConfig::with_uri(origin(&self.settings().url));
         StreamableHttpClientTransport::with_client(self.clone(), config)
     }
 

@@ -15,9 +15,10 @@ use tokio::task::JoinSet;
 use url::{Host, Url};
 
 use super::PendingLogin;
+use crate::Stray;
 use crate::error::{Result, error};
+use crate::grant::Authorizer;
 use crate::net::is_loopback;
-use crate::{Server, Stray};
 
 /// A redirect URI, with the loopback sockets that it leads to. Dropping it closes them.
 #[derive(Debug)]
@@ -32,11 +33,8 @@ pub struct Listener {
 /// A request's URL, and the way to answer it.
 type Visit = (String, oneshot::Sender<Result<(), Stray>>);
 
-impl Server {
-    /// Listens where the settings say, or else on the port of the stored registration, or else on any.
-    ///
-    /// If `oauth.redirect_uri` is not on loopback, it listens only if `oauth.redirect_port` is set too.
-    pub async fn listen(&self) -> Result<Listener> {
+impl Authorizer {
+    pub(crate) async fn listen(&self) -> Result<Listener> {
         let oauth = &self.settings().oauth;
         let (wanted, mut url) = self.configured_redirect()?;
         let is_local = is_loopback(&url) && url.scheme() == "http";
@@ -57,8 +55,7 @@ impl Server {
         Ok(Listener::serve(redirect_uri, bound, sockets, is_local))
     }
 
-    /// The redirect URI that [`Server::listen`] would choose, for a login whose callback will be pasted.
-    pub async fn redirect_uri(&self) -> Result<String> {
+    pub(crate) async fn redirect_uri(&self) -> Result<String> {
         match self.configured_redirect()? {
             (_, url) if url.port() == Some(0) => Ok(self.listen().await?.redirect_uri),
             (fixed, _) => Ok(fixed),

@@ -4,10 +4,10 @@ use std::fmt;
 
 use serde::Serialize;
 
-use super::Server;
+use super::Authorizer;
 use crate::error::{Error, LoginReason, Result};
 use crate::store::Summary;
-use crate::text::{excerpt, place};
+use crate::text::excerpt;
 use crate::{Auth, Flow};
 
 /// One row of `mcp-grant list`. It holds no secret.
@@ -62,9 +62,8 @@ impl fmt::Display for State {
     }
 }
 
-impl Server {
-    /// Its state as the files show it. To ask the server itself, use [`Server::check`].
-    pub fn status(&self) -> Status {
+impl Authorizer {
+    pub(crate) fn status(&self) -> Status {
         self.sweep_detached_login();
         let settings = self.settings();
         let summary = if settings.uses_oauth() { self.store().summary() } else { Ok(None) };
@@ -80,19 +79,18 @@ impl Server {
         let summary = summary.as_ref();
         Status {
             name: self.name().to_owned(),
-            url: Some(place(&settings.url)),
+            url: Some(self.http().redactor().place(&settings.url)),
             state: state
                 .clone()
                 .unwrap_or_else(|error| if error.needs_login() { State::NeedsLogin } else { State::Broken }),
             expires_at: summary.and_then(|summary| summary.access.expires_at()).map(|end| end as i64),
             issuer: summary.and_then(|summary| summary.pin.authority()).map(|pinned| excerpt(&pinned.issuer)),
             scope: summary.and_then(|summary| summary.granted_scope.parameter()).map(|scope| excerpt(&scope)),
-            problem: state.err().map(|error| error.to_string()),
+            problem: state.err().map(|error| self.http().redactor().error(error).to_string()),
         }
     }
 
-    /// Whether the stored token will expire with nothing to renew it.
-    pub fn lacks_refresh_token(&self) -> bool {
+    pub(crate) fn lacks_refresh_token(&self) -> bool {
         let is_finite = |summary: Summary| !summary.is_refreshable && summary.access.expires_at().is_some();
         self.settings().uses_oauth()
             && self.settings().oauth.flow != Flow::ClientCredentials
