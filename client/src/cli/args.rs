@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use anyhow::Context;
 use clap::{Parser, Subcommand};
 use clap_complete::Shell;
 
@@ -39,6 +40,8 @@ pub(super) enum Command {
         /// The server needs no OAuth login
         #[arg(long)]
         no_auth: bool,
+        #[command(flatten)]
+        settings: Settings,
     },
     /// Log out of a server, and remove it from config.yaml
     Remove { name: String },
@@ -93,6 +96,8 @@ pub(super) enum Command {
     },
     /// Serve a remote server to an MCP host on stdin and stdout
     Proxy { name: String },
+    /// Print what to put in an MCP host's configuration to use a server through the proxy
+    Snippet { name: String, host: super::snippet::Host },
     /// Keep checking every server, and serve a web page to sign in from
     Dashboard(super::dashboard::Args),
     /// Print a completion script for a shell
@@ -105,6 +110,8 @@ pub(super) struct Login {
     /// Add the server with this URL, if it is new
     #[arg(long)]
     pub(super) url: Option<String>,
+    #[command(flatten)]
+    pub(super) settings: Settings,
     /// Only print the URL
     #[arg(long)]
     pub(super) no_browser: bool,
@@ -117,4 +124,23 @@ pub(super) struct Login {
     /// End a detached login with the address that the browser was sent to, read from stdin
     #[arg(long, group = "way")]
     pub(super) finish: bool,
+}
+
+#[derive(clap::Args)]
+pub(super) struct Settings {
+    /// Write this setting into the server's entry, such as oauth.scope=read; name a secret as '${VARIABLE}'
+    #[arg(long = "set", value_name = "KEY=VALUE")]
+    assignments: Vec<String>,
+}
+
+impl Settings {
+    /// Not left to clap, whose error would quote a secret.
+    pub(super) fn pairs(&self) -> anyhow::Result<Vec<(String, String)>> {
+        split_each(&self.assignments, '=').context("write --set as KEY=VALUE")
+    }
+}
+
+pub(super) fn split_each(texts: &[String], separator: char) -> Option<Vec<(String, String)>> {
+    let split = |text: &String| text.split_once(separator).map(|(key, it)| (key.trim().into(), it.trim().into()));
+    texts.iter().map(split).collect()
 }

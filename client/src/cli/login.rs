@@ -5,16 +5,14 @@ use std::sync::LazyLock;
 use std::thread;
 
 use anyhow::{Context, bail, ensure};
-use mcp_grant::{Auth, Flow, Home, Listener, Logout, PendingLogin, Server, State, printable};
+use mcp_grant::{Flow, Home, Listener, Logout, PendingLogin, Server, State, printable};
 use tokio::sync::{Mutex, mpsc};
 
 use super::args::Login;
-use super::{Exit, browser, print, report, tell};
+use super::{Exit, browser, print, report, servers, tell};
 
 pub(super) async fn login(home: &Home, args: Login) -> anyhow::Result<Exit> {
-    if let Some(url) = &args.url {
-        home.add(&args.name, url, Auth::OAuth, &[])?;
-    }
+    servers::configure(home, &args.name, args.url.as_deref(), &[servers::auth("oauth")], &args.settings.pairs()?)?;
     let server = home.server(&args.name)?;
     if args.detach {
         return detach(&server).await;

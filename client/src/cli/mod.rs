@@ -6,6 +6,7 @@ mod dashboard;
 mod login;
 mod process;
 mod servers;
+mod snippet;
 mod usage;
 
 use std::io::{self, Write};
@@ -46,12 +47,17 @@ async fn dispatch(args: Args) -> anyhow::Result<Exit> {
         None => Home::locate(profile),
     }?;
     match args.command {
-        Command::Add { name, url, headers, no_auth } => servers::add(&home, &name, &url, &headers, no_auth),
+        Command::Add { name, url, headers, no_auth, settings } => {
+            servers::add(&home, &name, &url, &headers, no_auth, &settings.pairs()?)
+        }
         Command::Remove { name } => servers::remove(&home, &name).await,
         Command::Enable { name } => servers::set_enabled(&home, &name, true),
         Command::Disable { name } => servers::set_enabled(&home, &name, false),
         Command::List { json } => servers::list(&home, json),
-        Command::Login(login) => login::login(&home, login).await,
+        Command::Login(login) => {
+            let name = login.name.clone();
+            login::login(&home, login).await.map_err(|error| with_advice(error, &home, &name))
+        }
         Command::Reauth { name, all: _, no_browser } => login::reauth(&home, name.as_deref(), no_browser).await,
         Command::Logout { name } => login::logout(&home.server(&name)?).await,
         Command::Test { name, json } => usage::test(&home, &name, json).await,
@@ -62,12 +68,24 @@ async fn dispatch(args: Args) -> anyhow::Result<Exit> {
             mcp_grant::proxy(home.watch(&name)?, io::stdin(), io::stdout()).await?;
             Ok(Exit::Done)
         }
+        Command::Snippet { name, host } => snippet::run(&home.server(&name)?, host),
         Command::Dashboard(args) => dashboard::run(home, args).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Args::command(), env!("CARGO_BIN_NAME"), &mut script);
             print(String::from_utf8_lossy(&script).trim_end())
         }
+    }
+}
+
+/// Adds the command that tries the login again with the setting that the error names.
+fn with_advice(error: anyhow::Error, home: &Home, name: &str) -> anyhow::Error {
+    // The value may be a server's, and a variable in it would send that server a secret.
+    let advice = error.downcast_ref().and_then(Error::advice).filter(|(_, value)| !value.contains("${"));
+    let setting = advice.and_then(|(key, value)| Some(shlex::try_quote(&format!("{key}={value}")).ok()?.into_owned()));
+    match setting {
+        Some(setting) => anyhow::anyhow!("{error:#}. To do so, run: {} --set {setting}", home.command("login", name)),
+        None => error,
     }
 }
 

@@ -5,28 +5,56 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use anyhow::Context;
 use mcp_grant::{Auth, Home, Logout, Status, printable};
 
+use super::args::split_each;
 use super::{Exit, print, print_json, tell};
 
-pub(super) fn add(home: &Home, name: &str, url: &str, headers: &[String], no_auth: bool) -> anyhow::Result<Exit> {
-    let header =
-        |line: &String| line.split_once(':').map(|(key, value)| (key.trim().to_owned(), value.trim().to_owned()));
-    let headers: Vec<_> =
-        headers.iter().map(header).collect::<Option<_>>().context("write --header as 'NAME: VALUE'")?;
-    let auth = match headers.iter().any(|(key, _)| key.eq_ignore_ascii_case("authorization")) {
-        true => Auth::Unstated,
-        false if no_auth => Auth::None,
-        false => Auth::OAuth,
-    };
-    if !home.add(name, url, auth, &headers)? {
-        return print(printable(&format!("{name} is there already, and was left as it is.")));
+type Setting = (String, String);
+
+pub(super) fn add(
+    home: &Home,
+    name: &str,
+    url: &str,
+    headers: &[String],
+    no_auth: bool,
+    settings: &[Setting],
+) -> anyhow::Result<Exit> {
+    let headers = split_each(headers, ':').context("write --header as 'NAME: VALUE'")?;
+    let mut initial: Vec<_> = headers.into_iter().map(|(key, value)| (format!("headers.{key}"), value)).collect();
+    if !initial.iter().chain(settings).any(|(key, _)| key.eq_ignore_ascii_case("headers.authorization")) {
+        initial.insert(0, auth(if no_auth { "none" } else { "oauth" }));
     }
+    let done = match configure(home, name, Some(url), &initial, settings)? {
+        Some(done) => done,
+        None => return print(printable(&format!("{name} is there already, and was left as it is."))),
+    };
     match home.server(name) {
         Ok(server) => {
-            let next = server.command(if auth == Auth::OAuth { "login" } else { "test" });
-            print(printable(&format!("Added {name}. Next, run: {next}")))
+            let next = server.command(if server.settings().auth == Auth::OAuth { "login" } else { "test" });
+            print(printable(&format!("{done} {name}. Next, run: {next}")))
         }
-        Err(error) => print(printable(&format!("Added {name}, but it cannot be used yet: {error}"))),
+        Err(error) => print(printable(&format!("{done} {name}, but it cannot be used yet: {error}"))),
     }
+}
+
+/// Writes the settings into the server's entry. With a URL a new server is added, and gets the initial ones too.
+/// Returns the word for what was done, if anything was.
+pub(super) fn configure(
+    home: &Home,
+    name: &str,
+    url: Option<&str>,
+    initial: &[Setting],
+    settings: &[Setting],
+) -> anyhow::Result<Option<&'static str>> {
+    if let Some(url) = url
+        && home.add_with(name, url, &[initial, settings].concat())?
+    {
+        return Ok(Some("Added"));
+    }
+    Ok((!settings.is_empty() && home.set(name, settings)?).then_some("Changed"))
+}
+
+pub(super) fn auth(value: &str) -> Setting {
+    ("auth".to_owned(), value.to_owned())
 }
 
 pub(super) async fn remove(home: &Home, name: &str) -> anyhow::Result<Exit> {

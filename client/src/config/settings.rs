@@ -8,6 +8,7 @@ use http::header::AUTHORIZATION;
 use serde::Deserialize;
 use url::Url;
 
+use super::keys::IgnoredKey;
 use crate::Secret;
 use crate::error::{Result, error};
 use crate::revision::{NEWEST_WITH_HANDSHAKE, REVISIONS, is_stateless};
@@ -40,6 +41,16 @@ pub struct Settings {
     pub allow_private_network: bool,
     /// How to log in and refresh.
     pub oauth: OAuthSettings,
+    pub(super) provenance: Provenance,
+}
+
+/// What reading an entry showed, beyond its values.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) struct Provenance {
+    pub(super) secrets: Vec<Secret>,
+    /// The variables that the environment filled, and not `.env`.
+    pub(super) environment: Vec<String>,
+    pub(super) ignored: Vec<IgnoredKey>,
 }
 
 impl Settings {
@@ -62,6 +73,7 @@ impl Settings {
             allow_http: false,
             allow_private_network: false,
             oauth: OAuthSettings::default(),
+            provenance: Provenance::default(),
         }
     }
 
@@ -71,6 +83,25 @@ impl Settings {
             Auth::OAuth => true,
             Auth::Unstated => !self.headers.contains_key(AUTHORIZATION),
             Auth::None => false,
+        }
+    }
+
+    /// The variables whose values came from the environment and not from `.env`. An MCP host will not pass them on.
+    pub fn environment_variables(&self) -> &[String] {
+        &self.provenance.environment
+    }
+
+    /// Whatever came from a variable, and a key's passphrase.
+    pub(crate) fn secrets(&self) -> &[Secret] {
+        &self.provenance.secrets
+    }
+
+    /// Fails if a key that would have restricted the login is misspelt.
+    pub(crate) fn allow_login(&self) -> Result<()> {
+        let misspelt = self.provenance.ignored.iter().filter(|key| key.restricts_login());
+        match misspelt.map(ToString::to_string).collect::<Vec<_>>().join("; ") {
+            keys if keys.is_empty() => Ok(()),
+            keys => Err(error!(Config, "no login was begun, since config.yaml seems meant to restrict it: {keys}")),
         }
     }
 }
@@ -121,6 +152,8 @@ pub struct OAuthSettings {
     pub issuer: Option<String>,
     /// The `resource` to send, and to accept in resource metadata.
     pub resource: Option<String>,
+    /// Accepts resource metadata that names another resource. The server's URL is sent as `resource` all the same.
+    pub trust_prm_resource: bool,
     /// Which requests carry `resource`.
     pub send_resource: SendResource,
     /// Goes on with `S256` although the metadata does not advertise it.
@@ -155,6 +188,7 @@ impl Default for OAuthSettings {
             authorize_params: Vec::new(),
             issuer: None,
             resource: None,
+            trust_prm_resource: false,
             send_resource: SendResource::Always,
             assume_pkce: false,
             token_type: None,

@@ -56,7 +56,10 @@ impl Checker {
     }
 
     fn pause_after(&self, check: &Check) -> Duration {
-        let Err(error) = &check.outcome else { return Duration::MAX };
+        let Err(error) = &check.outcome else {
+            // Whether a server with no `auth` key still answers after a logout, only a check can tell.
+            return if check.access.is_some() && self.access().is_none() { Duration::ZERO } else { Duration::MAX };
+        };
         let soon = FIRST_RETRY.saturating_mul(check.failures).min(LONGEST_RETRY);
         match (error.kind(), self.access() != check.access) {
             // Such a check refreshes, so two dashboards would take each other's tokens for logins without end.
@@ -67,7 +70,7 @@ impl Checker {
         }
     }
 
-    fn access(&self) -> Option<Access> {
+    pub(super) fn access(&self) -> Option<Access> {
         self.server.authorizer().stored_access()
     }
 }

@@ -114,4 +114,4 @@ impl Shared {
 }
 
 /// How often the files are looked at. Nothing is sent at this rate.
-const TICK: Duration = Duration::from_secs(1);
+const TICK: Duration = Duration::from_millis(500);

@@ -52,7 +52,7 @@ struct Row {
     sign_in: Option<Progress>,
     reminder: bool,
     #[serde(skip)]
-    standing: Option<Standing>,
+    standing: Standing,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
@@ -77,14 +77,15 @@ impl Monitor {
         let stamp = self.home.stamp();
         if stamp != self.stamp {
             self.stamp = stamp;
-            self.config_problem = self.load().inspect_err(|error| tracing::warn!("{error}")).err();
+            let loaded = self.home.require_config().and_then(|()| self.load());
+            self.config_problem = loaded.inspect_err(|error| tracing::warn!("{error}")).err();
         }
     }
 
     /// Gives the reminders that are due at this Unix time.
     pub(super) fn review(&mut self, now: f64) -> Overview {
         let mut rows: Vec<_> = self.entries.iter().map(|(name, watch)| Row::of(name, watch.as_ref())).collect();
-        let standings = rows.iter().filter_map(|row| Some((row.status.name.as_str(), row.standing?))).collect();
+        let standings = rows.iter().map(|row| (row.status.name.as_str(), row.standing)).collect();
         let due = self.reminders.review(now as i64, &standings);
         for Row { status, .. } in rows.iter().filter(|row| due.contains(&row.status.name.as_str())) {
             tracing::warn!("reminder for {}: {}", status.name, status.problem.as_deref().unwrap_or_default());
@@ -145,27 +146,29 @@ impl Row {
         let check = watch.and_then(|watch| watch.checker.latest());
         // The files come first: they show a dead grant even while its last access token still works.
         let (condition, standing) = match (status.state, check.as_ref().map(|check| (check, &check.outcome))) {
-            (State::Disabled, _) => (Condition::Disabled, None),
-            (State::NeedsLogin, _) => (Condition::NeedsLogin, Some(Standing::NeedsLogin)),
-            (State::Broken, _) => (Condition::Failing, Some(Standing::Failing)),
-            (_, None) => (Condition::Checking, Some(Standing::Unknown)),
-            (_, Some((_, Ok(_)))) => (Condition::Healthy, Some(Standing::Healthy)),
+            (State::Disabled, _) => (Condition::Disabled, Standing::Healthy),
+            (State::NeedsLogin, _) => (Condition::NeedsLogin, Standing::NeedsLogin),
+            (State::Broken, _) => (Condition::Failing, Standing::Failing),
+            (_, None) => (Condition::Checking, Standing::Unknown),
+            (_, Some((_, Ok(_)))) => (Condition::Healthy, Standing::Healthy),
             (_, Some((check, Err(error)))) => {
                 status.problem = Some(error.to_string());
                 match error.needs_login() {
-                    true => (Condition::NeedsLogin, Some(Standing::NeedsLogin)),
-                    false if check.is_first_outage() => (Condition::Failing, Some(Standing::Unknown)),
-                    false => (Condition::Failing, Some(Standing::Failing)),
+                    true => (Condition::NeedsLogin, Standing::NeedsLogin),
+                    false if check.is_first_outage() => (Condition::Failing, Standing::Unknown),
+                    false => (Condition::Failing, Standing::Failing),
                 }
             }
         };
+        // A token that the server no longer takes has no lifetime left, whatever it came with.
+        status.expires_at.take_if(|_| condition == Condition::NeedsLogin);
         Self {
             status,
             condition,
             checked_at: check.as_ref().map(|check| check.at as i64),
             health: check.and_then(|check| check.outcome.ok()).filter(|_| condition == Condition::Healthy),
             can_sign_in: watch.is_some_and(|watch| watch.checker.server.settings().uses_oauth()),
-            sign_in: watch.and_then(|watch| watch.sign_in.as_ref()?.progress()),
+            sign_in: watch.and_then(|watch| watch.sign_in.as_ref()?.progress(&watch.checker)),
             reminder: false,
             standing,
         }

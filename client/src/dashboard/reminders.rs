@@ -16,7 +16,7 @@ pub(super) struct Reminders {
     is_unsaved: bool,
 }
 
-/// What is known of a server that is switched on.
+/// What is known of a server. One that is switched off counts as healthy.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Standing {
     Healthy,
@@ -46,11 +46,15 @@ impl Reminders {
         Self { file: home.tokens_dir().join("dashboard.reminders.json"), snoozes: Snoozes::new(), is_unsaved: false }
     }
 
-    /// Returns the servers to remind the user of now. Any that is not listed is forgotten.
+    /// Returns the servers to remind the user of now. One that is not listed keeps its snooze until that runs out,
+    /// since its entry may be gone only for the moment of an edit.
     pub(super) fn review<'a>(&mut self, now: i64, servers: &BTreeMap<&'a str, Standing>) -> Vec<&'a str> {
         let mut due = Vec::new();
         self.change(|snoozes| {
-            snoozes.retain(|name, _| servers.get(name.as_str()).is_some_and(|it| *it != Standing::Healthy));
+            snoozes.retain(|name, snooze| match servers.get(name.as_str()) {
+                Some(standing) => *standing != Standing::Healthy,
+                None => now.abs_diff(snooze.reminded_at) < DAY,
+            });
             for (&name, &standing) in
                 servers.iter().filter(|(_, it)| !matches!(it, Standing::Healthy | Standing::Unknown))
             {
@@ -155,6 +159,15 @@ mod tests {
         assert_eq!(reminded(&mut of(&root, "home"), &[(3.0, NeedsLogin)]), [3.0]);
         assert_eq!(reminded(&mut restarted, &[(24.0, NeedsLogin)]), [24.0]);
         assert!(restarted.is_open("lab"));
+    }
+
+    #[test]
+    fn a_snooze_outlasts_a_moment_without_its_entry() {
+        let root = tempfile::tempdir().unwrap();
+        let mut reminders = of(&root, "default");
+        assert_eq!(reminded(&mut reminders, &[(0.0, Failing)]), [0.0]);
+        reminders.review(60, &BTreeMap::new());
+        assert!(reminded(&mut reminders, &[(1.0, Failing)]).is_empty());
     }
 
     #[test]

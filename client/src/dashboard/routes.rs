@@ -103,7 +103,7 @@ async fn sign_in(
         earlier.give_up().await;
     }
     let sign_in = SignIn::begin(checker.clone(), &format!("{base}callback")).await?;
-    let progress = sign_in.as_ref().and_then(SignIn::progress);
+    let progress = sign_in.as_ref().and_then(|sign_in| sign_in.progress(&checker));
     match shared.monitor().watch(&name)? {
         watch if Arc::ptr_eq(&watch.checker, &checker) => watch.sign_in = sign_in,
         _ => {

@@ -8,7 +8,8 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::JoinSet;
 
 use super::checker::Checker;
-use crate::error::{Result, error};
+use crate::error::{Error, Result, error};
+use crate::store::Access;
 use crate::{DeviceLogin, Flow, Listener, OAuthSettings, PendingLogin, Stray};
 
 /// Dropping it gives the login up.
@@ -36,6 +37,9 @@ pub(super) enum Progress {
     },
     Failed {
         message: String,
+        /// The token that was stored then. Another means that a login has worked since.
+        #[serde(skip)]
+        access: Option<Access>,
     },
 }
 
@@ -83,14 +87,16 @@ impl SignIn {
                 Ok(name) => tracing::info!("signed in to {name}"),
                 Err(error) => tracing::warn!("the sign-in to {} failed: {error}", checker.server.name()),
             }
-            report.send_replace(outcome.as_ref().err().map(|error| Progress::Failed { message: error.to_string() }));
+            let failed = |error: &Error| Progress::Failed { message: error.to_string(), access: checker.access() };
+            report.send_replace(outcome.as_ref().err().map(failed));
             drop(answer.map(|answer| answer.send(Ok(outcome))));
         });
         Ok(Some(Self { progress, inbox: Inbox(inbox), task }))
     }
 
-    pub(super) fn progress(&self) -> Option<Progress> {
-        self.progress.borrow().clone()
+    pub(super) fn progress(&self, checker: &Checker) -> Option<Progress> {
+        let is_outdated = |it: &Progress| matches!(it, Progress::Failed { access, .. } if *access != checker.access());
+        self.progress.borrow().clone().filter(|progress| !is_outdated(progress))
     }
 
     /// Ends the login's task, and with it any listener, so that the next login can have the port.

@@ -32,8 +32,11 @@ pub struct Status {
 
 impl Status {
     pub(crate) fn broken(name: String, error: &Error) -> Self {
-        let problem = Some(error.to_string());
-        Self { name, url: None, state: State::Broken, expires_at: None, issuer: None, scope: None, problem }
+        let (state, problem) = match error.kind() {
+            crate::ErrorKind::Disabled => (State::Disabled, None),
+            _ => (State::Broken, Some(error.to_string())),
+        };
+        Self { name, url: None, state, expires_at: None, issuer: None, scope: None, problem }
     }
 }
 

@@ -12,7 +12,7 @@ use std::time::SystemTime;
 pub use server::Server;
 
 use crate::config::{self, Config, Edit};
-use crate::error::{Result, error};
+use crate::error::{Error, ErrorKind, Result, error};
 use crate::file;
 use crate::store::Store;
 use crate::text::without_bom;
@@ -70,6 +70,11 @@ impl Home {
         }
     }
 
+    /// The directory that holds all the profiles.
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
     /// The profile's name, which is `default` for the root itself.
     pub fn profile(&self) -> &str {
         self.profile.as_deref().unwrap_or(DEFAULT_PROFILE)
@@ -103,26 +108,45 @@ impl Home {
 
     /// The server configured under this name, following later changes to the configuration.
     pub fn watch(&self, name: &str) -> Result<WatchedServer> {
-        Ok(WatchedServer { stamp: self.stamp(), server: self.server(name)?, is_removed: false })
+        Ok(WatchedServer { stamp: self.stamp(), server: self.server(name)?, withdrawn: None })
     }
 
     /// Adds a server to `config.yaml`, unless it is there with this URL already, and says whether it was new.
     /// Header values are written as given, so name a secret as `${VARIABLE}`.
     pub fn add(&self, name: &str, url: &str, auth: Auth, headers: &[(String, String)]) -> Result<bool> {
-        config::edit(&self.dir(), name, Edit::Add { url, auth, headers })
+        let auth = match auth {
+            Auth::OAuth => Some("oauth"),
+            Auth::None => Some("none"),
+            Auth::Unstated => None,
+        };
+        let auth = auth.map(|auth| ("auth".to_owned(), auth.to_owned()));
+        let headers = headers.iter().map(|(name, value)| (format!("headers.{name}"), value.clone()));
+        self.add_with(name, url, &auth.into_iter().chain(headers).collect::<Vec<_>>())
+    }
+
+    /// Like [`Home::add`], with any settings, given as for [`Home::set`].
+    pub fn add_with(&self, name: &str, url: &str, settings: &[(String, String)]) -> Result<bool> {
+        config::edit(&self.dir(), name, Edit::Add { url, settings })
+    }
+
+    /// Writes settings into a server's entry, each a key such as `oauth.scope` with its value, and says whether any
+    /// was new. If one is a secret, other users can no longer read the file.
+    pub fn set(&self, name: &str, settings: &[(String, String)]) -> Result<bool> {
+        config::edit(&self.dir(), name, Edit::Set(settings))
     }
 
     /// Logs out of a server, and removes its entry and its files.
     pub async fn remove(&self, name: &str) -> Result<Logout> {
         let config = Config::read(&self.dir())?;
-        config.require(name)?;
+        // A login is not ended for an entry that has to stay.
+        config::rehearse(&self.dir(), name, Edit::Remove)?;
         // Another entry that shares the files still needs them, and a broken entry gives no way to revoke.
         let logout = match config.settings(name) {
             Ok(settings) => self.server_with(name, settings).logout().await?,
-            Err(_) if config.rival(name).is_some() => Logout::NotLoggedIn,
+            Err(_) if !config.owns_files(name) => Logout::NotLoggedIn,
             Err(error) => Logout::NotRevoked(error),
         };
-        if config.rival(name).is_none() {
+        if config.owns_files(name) {
             self.store(name).fence(file::lock_deadline()).await?.erase()?;
         }
         config::edit(&self.dir(), name, Edit::Remove)?;
@@ -131,7 +155,7 @@ impl Home {
 
     /// Sets `enabled` in a server's entry. Its tokens stay.
     pub fn set_enabled(&self, name: &str, enabled: bool) -> Result<()> {
-        config::edit(&self.dir(), name, Edit::SetEnabled(enabled)).map(drop)
+        self.set(name, &[("enabled".to_owned(), enabled.to_string())]).map(drop)
     }
 
     pub(crate) fn store(&self, name: &str) -> Store {
@@ -143,7 +167,7 @@ impl Home {
     }
 
     /// A command line that acts on this server in this home, from any shell.
-    pub(crate) fn command(&self, verb: &str, name: &str) -> String {
+    pub fn command(&self, verb: &str, name: &str) -> String {
         let root = self.root.to_string_lossy();
         let mut words = vec!["mcp-grant", verb, name];
         if let Some(profile) = &self.profile {
@@ -153,6 +177,12 @@ impl Home {
             words.extend(["--home", &root]);
         }
         shlex::try_join(words.iter().copied()).unwrap_or_else(|_| words.join(" "))
+    }
+
+    /// An editor may move the file away while it saves.
+    pub(crate) fn require_config(&self) -> Result<()> {
+        let file = self.dir().join(config::FILE);
+        file.exists().then_some(()).ok_or_else(|| error!(Config, "{} is missing", file.display()))
     }
 
     pub(crate) fn stamp(&self) -> Stamp {
@@ -167,7 +197,8 @@ impl Home {
 pub struct WatchedServer {
     stamp: Stamp,
     server: Server,
-    is_removed: bool,
+    /// Why the last good settings no longer hold.
+    withdrawn: Option<Error>,
 }
 
 impl WatchedServer {
@@ -178,20 +209,19 @@ impl WatchedServer {
         let stamp = home.stamp();
         if stamp != self.stamp {
             self.stamp = stamp;
-            let settings = Config::read(&home.dir()).and_then(|config| {
-                self.is_removed = config.require(&name).is_err();
+            let settings = home.require_config().and_then(|()| Config::read(&home.dir())).and_then(|config| {
+                let removed = |_| error!(Config, "{name} has been removed from the configuration");
+                self.withdrawn = config.require(&name).err().map(removed);
                 config.settings(&name)
             });
             match settings {
                 Ok(settings) if settings != *self.server.settings() => self.server = home.server_with(&name, settings),
                 Ok(_) => {}
+                Err(error) if error.kind() == ErrorKind::Disabled => self.withdrawn = Some(error),
                 Err(error) => tracing::warn!("{error}"),
             }
         }
-        match self.is_removed {
-            true => Err(error!(Config, "{name} has been removed from the configuration")),
-            false => Ok(&self.server),
-        }
+        self.withdrawn.clone().map_or(Ok(&self.server), Err)
     }
 }
 

@@ -76,9 +76,7 @@ impl User {
     }
 
     pub fn proxy(&self) -> Host {
-        let mut command = self.command("proxy lab");
-        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
-        Host { lines: BufReader::new(child.stdout.take().unwrap()), child }
+        Host::of(self.command("proxy lab"))
     }
 }
 
@@ -89,6 +87,12 @@ pub struct Host {
 }
 
 impl Host {
+    /// Its stderr is a pipe that nobody reads.
+    pub fn of(mut command: Command) -> Self {
+        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        Self { lines: BufReader::new(child.stdout.take().unwrap()), child }
+    }
+
     pub fn initialized(mut self) -> Self {
         let welcome = self.ask("initialize", json!({ "protocolVersion": "2025-11-25", "capabilities": {} }));
         assert!(welcome["result"].is_object(), "{welcome}");

@@ -136,7 +136,7 @@ async fn a_revoked_grant_is_reminded_of_once_until_a_login_elsewhere_mends_it() 
     let tokens = desk.read(".json");
     desk.change(Change::Revoke(Revocation::Grant));
     let dead = dashboard.until_lab_is("needs-login").await;
-    assert_eq!(dead["reminder"], true);
+    assert_eq!((&dead["reminder"], &dead["expires_at"]), (&json!(true), &Value::Null));
     dashboard.act("dismiss").await;
 
     let secret = dashboard.secret.clone();
@@ -188,6 +188,42 @@ async fn it_follows_the_config_and_keeps_the_last_good_one() {
     let state = dashboard.state().await;
     assert!(state["problem"].is_null() && state["servers"].as_array().unwrap().len() == 1, "{state}");
     assert_eq!(state["servers"][0]["condition"], "failing");
+}
+
+#[tokio::test]
+async fn a_logout_shows_even_for_an_entry_with_no_auth_key() {
+    let desk = Desk::logged_in("", "").await;
+    let config = fs::read_to_string(desk.path("config.yaml")).unwrap();
+    fs::write(desk.path("config.yaml"), config.replace("auth: oauth", "timeout: 60")).unwrap();
+    let dashboard = Dashboard::start(&desk, "").await;
+    dashboard.until_lab_is("healthy").await;
+    desk.run("logout lab").await.succeeds();
+    dashboard.until_lab_is("needs-login").await;
+}
+
+#[tokio::test]
+async fn an_entry_that_cannot_be_read_can_be_disabled_and_enabled() {
+    let desk = Desk::new("", "").await;
+    desk.configure("client_id: '${UNSET}'");
+    let dashboard = Dashboard::start(&desk, "").await;
+    for (action, condition, reminder) in [("disable", "disabled", false), ("enable", "failing", true)] {
+        assert_eq!(dashboard.act(action).await.0, 200);
+        let lab = dashboard.lab().await;
+        assert_eq!((&lab["condition"], &lab["reminder"]), (&json!(condition), &json!(reminder)));
+    }
+}
+
+#[tokio::test]
+async fn a_config_that_is_moved_away_for_a_moment_changes_nothing() {
+    let desk = Desk::new("", "").await;
+    let dashboard = Dashboard::start(&desk, "").await;
+    dashboard.until(|lab| lab["reminder"] == true).await;
+    dashboard.act("dismiss").await;
+    for (from, to) in [("config.yaml", "away"), ("away", "config.yaml")] {
+        fs::rename(desk.path(from), desk.path(to)).unwrap();
+        let lab = dashboard.lab().await;
+        assert_eq!((&lab["condition"], &lab["reminder"]), (&json!("needs-login"), &json!(false)));
+    }
 }
 
 struct Dashboard {

@@ -108,6 +108,80 @@ test("a client with a redirect of its own signs in by a paste", async (t) => {
   await card(page, "lab").getByText("Healthy").waitFor();
 });
 
+test("a double click disables one server, and on a phone the toasts leave room for the cards", async (t) => {
+  const entry = { url: (await serve(t)).mcp_url, auth: "oauth" };
+  const { page, secret, run } = await start(t, { one: entry, two: entry, three: entry });
+  await page.locator("#secret:focus").waitFor();
+  await unlock(page, secret);
+  await page.setViewportSize({ width: 390, height: 700 });
+  await toast(page, "one").waitFor();
+  assert.ok((await page.locator("#toasts").boundingBox()).height < 700 / 4);
+
+  await page.setViewportSize({ width: 1280, height: 900 });
+  await toast(page, "three").getByRole("button", { name: "Disable" }).hover();
+  for (const clickCount of [1, 2]) {
+    await page.mouse.down({ clickCount });
+    await page.mouse.up({ clickCount });
+    await toast(page, "three").waitFor({ state: "detached" });
+  }
+  await press(toast(page, "one"), "Remind me in a day");
+  await toast(page, "one").waitFor({ state: "detached" });
+  assert.deepEqual(run("list").match(/\w+(?= +disabled)/g), ["three"]);
+});
+
+test("a message goes when it stops being true", async (t) => {
+  const lab = await serve(t, "--set", "authorize.consent=page");
+  const { page, secret, run, home } = await start(t, { lab: { url: lab.mcp_url, auth: "oauth" } });
+  await unlock(page, secret);
+  const signIn = async (answer) => {
+    await press(card(page, "lab"), "Sign in");
+    await press(page, answer);
+    await page.getByRole("status").getByText(/Signed in|denied/).waitFor();
+  };
+  await signIn("Allow");
+  const tokens = readFileSync(join(home, "mcp-tokens/lab.json"));
+  rmSync(join(home, "mcp-tokens/lab.json"));
+  await page.getByRole("status").waitFor({ state: "hidden" });
+
+  await signIn("Deny");
+  await card(page, "lab").getByText("The sign-in failed").waitFor();
+  writeFileSync(join(home, "mcp-tokens/lab.json"), tokens);
+  await card(page, "lab").getByText("Healthy").waitFor();
+  assert.doesNotMatch(await page.locator("body").innerText(), /denied|failed/);
+
+  run("logout", "lab");
+  await signIn("Allow");
+  // As Lock does in another tab.
+  await page.evaluate(() => localStorage.clear());
+  await page.getByLabel("Access secret").waitFor();
+  assert.doesNotMatch(await page.content(), /Signed in to lab/);
+});
+
+test("a sign-in below the fold comes into view, stays the same, and shows a bad paste beside its field", async (t) => {
+  const url = (await serve(t)).mcp_url;
+  const others = Object.fromEntries([..."abcdefghijkl"].map((name) => [`off-${name}`, { url, enabled: false }]));
+  const { page, secret } = await start(t, { ...others, low: { url, auth: "oauth", oauth: { redirect_host: "localhost" } } });
+  await unlock(page, secret);
+  const link = page.getByRole("link", { name: "Open the sign-in page" });
+  const links = new Set();
+  for (let presses = 0; presses < 2; presses++) {
+    await page.evaluate(() => scrollTo(0, 0));
+    await press(toast(page, "low"), "Sign in");
+    await inView(page, link);
+    links.add(await link.getAttribute("href"));
+  }
+  assert.equal(links.size, 1);
+  await card(page, "low").getByLabel("The address that the browser ended up at").fill("junk");
+  await press(card(page, "low"), "Finish");
+  await inView(page, card(page, "low").getByRole("alert"));
+  assert.equal(await page.getByRole("status").count(), 0);
+  await pictures(page, "bad-paste");
+});
+
+async function inView(page, locator) {
+  await page.waitForFunction((it) => it.getBoundingClientRect().bottom <= innerHeight, await locator.elementHandle());
+}
+
 /** Starts a dashboard in a new home with these servers, and opens its page. */
 async function start(t, servers, variables = {}) {
   const home = mkdtempSync(join(tmpdir(), "dashboard-"));
@@ -125,6 +199,7 @@ async function start(t, servers, variables = {}) {
   await (await page).goto(url);
   return {
     page: await page,
+    home,
     url,
     secret: env.MCP_GRANT_DASHBOARD_SECRET ?? readFileSync(join(home, "mcp-tokens/dashboard.secret"), "utf8").trim(),
     run: (...args) => execFileSync(binary("mcp-grant"), args, { env, encoding: "utf8", stdio: "pipe" }),

@@ -14,6 +14,9 @@ const $ = (id) => document.getElementById(id);
 let callback = location.pathname.endsWith("/callback") ? location.href : undefined;
 history.replaceState(null, "", "./");
 let latestRefresh = 0;
+let latestServers = [];
+// What came of the latest action. It is shown for as long as it `holds`.
+let outcome;
 
 class Locked extends Error {}
 
@@ -40,11 +43,16 @@ async function refresh() {
   say($("trouble"), isLost ? `The dashboard does not answer: ${state.message}` : state.problem);
   $("overview").inert = isLost;
   if (isLost) return;
+  const wasLocked = !$("unlock").hidden;
   $("unlock").hidden = !isLocked;
+  if (isLocked && !wasLocked) {
+    outcome = undefined;
+    $("secret").focus();
+  }
   $("overview").hidden = $("lock").hidden = isLocked;
   if (isLocked && localStorage.getItem(SECRET_KEY) !== null) {
     localStorage.removeItem(SECRET_KEY);
-    notify("That is not the access secret.", "failing");
+    outcome = { text: "That is not the access secret.", tone: "failing" };
   }
   render(isLocked ? { servers: [] } : state);
   if (callback && !isLocked) {
@@ -55,6 +63,9 @@ async function refresh() {
 }
 
 function render({ profile, now, servers }) {
+  latestServers = servers;
+  if (outcome && !holds(outcome)) outcome = undefined;
+  showBanner();
   const bad = servers.filter((server) => server.problem).length;
   document.title = bad ? `(${bad}) mcp-grant` : "mcp-grant";
   say($("profile"), profile);
@@ -63,6 +74,19 @@ function render({ profile, now, servers }) {
   reconcile($("servers"), "server", servers, (node, server) => fillServer(node, server, now));
   const reminders = servers.filter((server) => server.reminder);
   reconcile($("toasts"), "toast", reminders, fillToast);
+}
+
+/** An error that names no server, such as a refused callback's, holds until some server has become healthy. */
+function holds({ name, condition, healthy = Infinity }) {
+  return name ? find(name)?.condition === condition : countHealthy() <= healthy;
+}
+
+function countHealthy() {
+  return latestServers.filter((server) => server.condition === "healthy").length;
+}
+
+function find(name) {
+  return latestServers.find((server) => server.name === name);
 }
 
 function summary(servers, bad) {
@@ -104,6 +128,7 @@ function fillServer(node, server, now) {
     issuer: server.issuer,
     scope: server.scope,
     progress: progress[stage],
+    error: outcome?.isOnCard && outcome.name === server.name ? outcome.text : undefined,
     code,
   });
   const isOn = server.condition !== "disabled";
@@ -157,33 +182,65 @@ function say(element, text) {
   if (element.textContent !== (text ?? "")) element.textContent = text ?? "";
 }
 
-function notify(text, tone = "healthy") {
-  $("notice").className = `banner ${tone}`;
-  say($("notice"), text);
-  if (text) $("notice").scrollIntoView({ block: "nearest" });
+function showBanner() {
+  $("notice").className = `banner ${outcome?.tone}`;
+  say($("notice"), outcome?.isOnCard ? undefined : outcome?.text);
 }
 
+/** Runs an action and shows what came of it. An error goes on the card of the server that the action was for. */
 async function act(action, button) {
-  notify();
+  const name = button?.closest("[data-name]")?.dataset.name;
+  outcome = undefined;
   button?.toggleAttribute("disabled", true);
-  await action().catch((error) => notify(error.message, "failing"));
+  const result = await action().catch((error) => failure(error, name));
   button?.toggleAttribute("disabled", false);
+  outcome = result;
   await refresh();
+  if (result?.text) reveal(result.isOnCard ? onCard(name, "[data-text=error]") : $("notice"));
+}
+
+function failure(error, name) {
+  const scope = name ? { name, condition: find(name)?.condition, isOnCard: true } : { healthy: countHealthy() };
+  return { text: error.message, tone: "failing", ...scope };
+}
+
+function onCard(name, selector) {
+  return [...$("servers").children].find((card) => card.dataset.name === name)?.querySelector(selector);
+}
+
+/** The middle of the window is the part that no toast covers. */
+function reveal(element) {
+  element?.scrollIntoView({ block: "center" });
+}
+
+function signedIn(name) {
+  return { text: `Signed in to ${name}.`, tone: "healthy", name, condition: "healthy" };
 }
 
 async function finish(url) {
-  notify("Finishing the sign-in…", "checking");
-  notify(`Signed in to ${(await api("callback", { url })).name}.`);
+  outcome = { text: "Finishing the sign-in…", tone: "checking" };
+  showBanner();
+  return signedIn((await api("callback", { url })).name);
 }
 
-document.addEventListener("click", ({ target }) => {
-  if (!target.dataset.do) return;
+/** A link or a code that is still good is shown again, and not replaced. */
+async function signIn(name) {
+  if (["device", "paste"].includes(find(name)?.sign_in?.stage)) return;
+  const { stage, url } = await api("sign-in", { name });
+  if (stage === "redirect") location.assign(url);
+  if (stage === "done") return signedIn(name);
+}
+
+document.addEventListener("click", async ({ target, detail }) => {
+  // By the second click of a double click, another button may have moved under the pointer.
+  if (!target.dataset.do || detail > 1) return;
   const { name } = target.closest("[data-name]").dataset;
-  act(async () => {
-    const { stage, url } = await api(target.dataset.do, { name });
-    if (stage === "redirect") location.assign(url);
-    if (stage === "done") notify(`Signed in to ${name}.`);
-  }, target);
+  if (target.dataset.do === "sign-in") {
+    await act(() => signIn(name), target);
+    reveal(onCard(name, ".sign-in:not([hidden])"));
+  } else {
+    await act(async () => void (await api(target.dataset.do, { name })), target);
+  }
 });
 
 document.addEventListener("submit", (event) => {
@@ -191,12 +248,15 @@ document.addEventListener("submit", (event) => {
   const form = event.target;
   const text = form.querySelector("input").value.trim();
   form.reset();
-  act(async () => (form.id === "unlock" ? localStorage.setItem(SECRET_KEY, text) : finish(text)), event.submitter);
+  const unlock = async () => localStorage.setItem(SECRET_KEY, text);
+  act(form.id === "unlock" ? unlock : () => finish(text), form.querySelector("button"));
 });
 
 $("lock").addEventListener("click", () => act(async () => localStorage.removeItem(SECRET_KEY)));
+// Lock in one tab locks them all.
+addEventListener("storage", refresh);
 
 for (;;) {
   await refresh();
-  await new Promise((resolve) => setTimeout(resolve, 2000));
+  await new Promise((resolve) => setTimeout(resolve, 1000));
 }

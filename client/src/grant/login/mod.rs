@@ -28,6 +28,7 @@ impl Authorizer {
     /// Asks the server what it wants, and finds its issuer.
     pub(crate) async fn discover(&self) -> Result<(Discovered, Option<Challenge>)> {
         self.require_enabled()?;
+        self.settings().allow_login()?;
         if !self.settings().uses_oauth() {
             return Err(error!(Config, "{} is not set up for OAuth; set `auth: oauth`", self.name()));
         }
