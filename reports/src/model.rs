@@ -184,6 +184,11 @@ pub struct Entry {
     pub request: Option<u64>,
 }
 
+impl Entry {
+    /// The lane of the files that the processes share. No process can have this name.
+    pub const STORE: &str = "the store";
+}
+
 /// What sort of thing a timeline entry is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]

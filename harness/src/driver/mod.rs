@@ -6,6 +6,7 @@ mod login;
 mod pace;
 mod provision;
 mod steps;
+mod store;
 mod streams;
 mod wait;
 
@@ -44,6 +45,9 @@ pub async fn drive(plan: &Plan, target: &Target, ticket: Ticket) -> Result<Recor
     let mut launcher = Launcher::new(target, &mcp_url, &plan.needs)?;
     if plan.uses_names() {
         launcher.route_through(&lab.start_proxy(Ipv4Addr::LOCALHOST.into()).await?)?;
+    }
+    if plan.watches_store() && target.file.has("store-calls") {
+        launcher.feed = Some(lab.watch_store(launcher.store.root()));
     }
     let mut driver = Driver {
         plan,

@@ -6,7 +6,7 @@ use super::Driver;
 use super::login::Browsing;
 use crate::document;
 use crate::history::{Expiry, Happening, Name, Outcome, Process, SecretKind, Tamper, Task};
-use crate::net::{Spoil, Subject};
+use crate::net::{Spoil, Subject, TrapAction};
 use crate::plan::{Action, Options, Step, Who};
 use crate::platform;
 use crate::target::TargetError;
@@ -70,6 +70,10 @@ impl Driver<'_> {
                 self.handle.stage().change(Change::Configure(config), Happening::Configured);
             }
             Action::Tamper(tamper) => self.tamper(*tamper).await?,
+            Action::HoldAt(point) => self.arm(point, TrapAction::Hold),
+            Action::KillAt(point) => self.arm(point, TrapAction::Kill),
+            Action::FailAt(point) => self.arm(point, TrapAction::Fail(point.error)),
+            Action::Proceed(who) => self.proceed(*who),
         }
         self.settle_after_waking(step.actors(), &awaited).await;
         Ok(())

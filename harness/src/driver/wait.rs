@@ -67,6 +67,7 @@ impl Driver<'_> {
         }
         self.await_streams().await;
         self.await_helpers().await;
+        self.await_traps().await;
     }
 
     /// Waits while a helper is at work that an exited process has left behind.
@@ -112,9 +113,13 @@ impl Driver<'_> {
 
     /// Ends the operations that hang or loop. Returns whether the plan obstructs anything, which stops their clocks.
     async fn enforce_limits(&mut self) -> bool {
+        self.kill_doomed().await;
         let (held, requests) = {
             let stage = self.handle.stage();
-            (stage.held(Subject::Any).next().is_some(), stage.history.exchanges.len())
+            (
+                stage.held(Subject::Any).next().is_some() || stage.store.held().next().is_some(),
+                stage.history.exchanges.len(),
+            )
         };
         let obstructed = held || self.launcher.store.holds_lock() || self.members.iter().any(|member| member.paused);
         let limit = self.target.timeout();
@@ -147,7 +152,8 @@ impl Driver<'_> {
         let stage = self.handle.stage();
         let is_active = |member: &&Member| {
             let work = self.flights.iter().filter(|it| it.process == member.process && !is_deferred(it)).count();
-            work > stage.held(Subject::Any).filter(|(_, by)| *by == Sender::Process(member.process)).count()
+            let at_store = stage.store.held().filter(|held| *held == member.process).count();
+            work > at_store + stage.held(Subject::Any).filter(|(_, by)| *by == Sender::Process(member.process)).count()
         };
         self.members.iter().filter(|member| !member.paused).filter(is_active).map(|member| member.process).collect()
     }

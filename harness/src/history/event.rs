@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Moment, Process, Secret};
+use super::{Moment, Process, Secret, StoreEvent};
 use crate::world::{Migration, Revocation};
 
 /// Something that the harness did or saw.
@@ -70,6 +70,8 @@ pub enum Happening {
     },
     /// The harness looked through the store for files that hold secrets.
     Inspected(Vec<StoreFile>),
+    /// A process met the gates on the store.
+    Store(Box<StoreEvent>),
     /// The client was configured with this before it started.
     Given(Provision),
     /// The harness looked at a process and its children, as any local user could.

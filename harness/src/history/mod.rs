@@ -1,8 +1,10 @@
 //! What happened in one world, in one order, with symbols in place of secrets.
 
 mod event;
+pub mod layout;
 mod process;
 mod secret;
+mod store;
 mod timeline;
 mod wire;
 
@@ -11,8 +13,10 @@ use std::time::Duration;
 use serde::Serialize;
 
 pub use event::*;
+pub use layout::{Lock, Save, StoreLayout};
 pub use process::*;
 pub use secret::*;
+pub use store::*;
 pub use wire::*;
 
 /// Everything recorded about one world. Each list is in the order in which its items began.

@@ -101,6 +101,7 @@ impl Event {
                 ..entry(self.at, EntryKind::Request, Some(Sender::Browser.to_string()), format!("callback {url}"))
             }),
             Happening::Inspected(_) => None,
+            Happening::Store(event) => event.entry(self.at),
             Happening::Given(Provision::Client) => step("the client is given pre-registered credentials"),
             Happening::Given(Provision::Document) => step("the client is given the URL of its metadata document"),
             Happening::Given(Provision::Header) => step("the client is given a header for the MCP server"),

@@ -5,6 +5,7 @@ mod listener;
 pub mod proxy;
 mod roster;
 mod stage;
+mod store_gate;
 pub mod tls;
 
 use std::io;
@@ -19,6 +20,7 @@ use tokio::task::JoinSet;
 pub use gate::{Point, Spoil, Subject};
 pub use roster::Roster;
 pub use stage::Stage;
+pub use store_gate::{StoreGates, Trap, TrapAction};
 
 use crate::history::{Ending, Sender};
 use crate::world::{Config, Origins, Site, World};

@@ -78,7 +78,7 @@ impl Roster {
         None
     }
 
-    fn with_tree(&self, tree: Tree) -> Option<Process> {
+    pub(super) fn with_tree(&self, tree: Tree) -> Option<Process> {
         self.running.iter().find(|(_, running)| *running == tree).map(|(process, _)| *process)
     }
 }

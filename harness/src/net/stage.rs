@@ -7,7 +7,7 @@ use bytes::Bytes;
 use tokio::sync::oneshot;
 
 use super::gate::{Encounter, Gates, Point, Spoil, Subject};
-use super::{Delivery, Roster};
+use super::{Delivery, Roster, StoreGates};
 use crate::history::{
     Ending, Endpoint, Event, Exchange, Happening, History, Moment, Process, Request, Secret, SecretKind, Sender,
 };
@@ -21,6 +21,8 @@ pub struct Stage {
     pub history: History,
     /// The clients' processes.
     pub roster: Roster,
+    /// The gates on their store.
+    pub store: StoreGates,
     began: Instant,
     seq: u64,
     gates: Gates,
@@ -58,6 +60,7 @@ impl Stage {
             world,
             history: History::default(),
             roster: Roster::default(),
+            store: StoreGates::default(),
             began: Instant::now(),
             seq: 0,
             gates: Gates::default(),
@@ -128,6 +131,7 @@ impl Stage {
     pub fn disown(&mut self, process: Process) {
         self.note(Happening::Killed(process));
         self.roster.disown(process);
+        self.store.abandon(process);
         for seq in self.held(Subject::Any).filter(|(_, by)| by.may_be(process)).map(|(seq, _)| seq).collect::<Vec<_>>()
         {
             self.end(seq, Ending::Abandoned);

@@ -270,7 +270,7 @@ fn order(cast: Cast) -> impl Strategy<Value = Vec<Name>> {
     Just((0..cast.count).map(Name::nth).collect::<Vec<_>>()).prop_shuffle()
 }
 
-fn call(name: Name) -> Step {
+pub(super) fn call(name: Name) -> Step {
     Action::Call(Names::One(name)).into()
 }
 

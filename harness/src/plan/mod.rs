@@ -2,9 +2,11 @@
 
 pub mod explore;
 pub mod generate;
+mod point;
 mod simplify;
 mod step;
 pub mod suite;
+pub mod sweep;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -13,6 +15,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use toml::{Table, Value};
 
+pub use point::StorePoint;
 pub use step::{Action, Browser, Everyone, Names, Options, Step, Who};
 
 use crate::document::{self, DocumentError};
@@ -48,6 +51,9 @@ pub struct Plan {
     /// Whether a target that is slow to start runs this case by default.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub core: bool,
+    /// Whether store calls are recorded, where the system allows it, though no step stops one.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub watch: bool,
     /// The MCP revision that the server speaks and the client is judged by, if not the run's.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub revision: Option<String>,

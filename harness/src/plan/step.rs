@@ -7,6 +7,7 @@ use serde::de::{self, MapAccess, Visitor, value::MapAccessDeserializer};
 use serde::{Deserialize, Deserializer, Serialize};
 use toml::Table;
 
+use super::StorePoint;
 use crate::history::{Expect, Expiry, Name, Tamper};
 use crate::net::{Point, Subject};
 use crate::world::{Migration, Revocation};
@@ -81,6 +82,14 @@ pub enum Action {
     Set(#[schemars(with = "crate::world::Config")] Table),
     /// Interfere with the store.
     Tamper(Tamper),
+    /// Stop a process's thread before a store call, until `proceed`.
+    HoldAt(StorePoint),
+    /// SIGKILL, before a store call.
+    KillAt(StorePoint),
+    /// Answer a store call once with an error.
+    FailAt(StorePoint),
+    /// Let the store calls go on that `hold-at` has stopped.
+    Proceed(Who),
 }
 
 /// The keys that qualify an action.
@@ -196,6 +205,7 @@ impl Step {
             Action::Call(_) | Action::StartCall(_) if self.options.times.is_some() => Some("parallel"),
             _ if self.options.browser.is_some_and(|browser| browser != Browser::Patient) => Some("loopback"),
             Action::Quit(_) => Some("application"),
+            Action::HoldAt(_) | Action::KillAt(_) | Action::FailAt(_) => Some("store-calls"),
             Action::Survey(_) => Some("survey"),
             Action::Logout(_) => Some("logout"),
             Action::Doctor(_) => Some("doctor"),
@@ -254,6 +264,9 @@ impl Step {
         }
         if status.is_some_and(|status| !matches!(status, 408 | 429 | 500..=599)) {
             return Err("`status` is a passing failure: 408, 429, or from 500 to 599".to_owned());
+        }
+        if let Some(point) = self.action.store_point() {
+            point.check(matches!(self.action, Action::FailAt(_)))?;
         }
         match self.action {
             Action::Wait(seconds) if !(0.0..=Self::MAX_WAIT).contains(&seconds) => {

@@ -1,12 +1,18 @@
 //! What only Linux can tell about other processes. Elsewhere each answer is "unknown", and the harness judges with less.
 
+#[cfg(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64")))]
+mod seccomp;
+#[cfg(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64")))]
+mod syscalls;
 #[cfg(target_os = "linux")]
 mod tree;
+mod watch;
 
 use std::net::SocketAddr;
 use std::time::Duration;
 
 pub use imp::{Tree, activity, arguments, listeners, scratch_folder, socket_at, sockets};
+pub use watch::{Feed, FileCall, Stopped, Watch};
 
 /// Whether this platform can say which process sent a request.
 pub const ATTRIBUTES_CONNECTIONS: bool = cfg!(target_os = "linux");
@@ -69,6 +75,9 @@ mod imp {
     /// The busiest thing that any thread of this process tree is doing.
     pub fn activity(tree: Tree) -> Activity {
         let of_thread = |thread: PathBuf| {
+            if super::watch::held().iter().any(|held| thread.ends_with(held.to_string())) {
+                return Activity::Idle;
+            }
             let stat = fs::read_to_string(thread.join("stat")).unwrap_or_default();
             // The state follows the command's name, which may itself hold parentheses.
             if stat.rsplit_once(") ").is_some_and(|(_, rest)| rest.starts_with(['R', 'D'])) {
@@ -77,6 +86,8 @@ mod imp {
             // /proc/locks says the same, but reading it stalls every locker on the machine for a grace period.
             match fs::read_to_string(thread.join("wchan")).as_deref() {
                 Ok("locks_lock_inode_wait" | "flock_lock_inode_wait" | "fcntl_setlk") => Activity::Blocked,
+                // It waits only for the harness to look at its call.
+                Ok(place) if place.contains("seccomp") => Activity::Running,
                 _ => Activity::Idle,
             }
         };
@@ -187,8 +198,8 @@ mod imp {
     pub struct Tree(u32);
 
     impl Tree {
-        pub fn start<T>(spawn: impl FnOnce() -> std::io::Result<(u32, T)>) -> std::io::Result<(T, Self)> {
-            spawn().map(|(pid, child)| (child, Self(pid)))
+        pub fn start<T>(spawn: impl FnOnce(Self) -> std::io::Result<(u32, T)>) -> std::io::Result<(T, Self)> {
+            spawn(Self(0)).map(|(pid, child)| (child, Self(pid)))
         }
 
         pub fn lose_root(self) {}

@@ -4,7 +4,7 @@
 //! every descendant inherits: the soft limit on file locks, which Linux has ignored since 2.4.25. A variable would not
 //! do, since a helper may clear its environment; nor would a keeper for each process, which doubles the cost of a start.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 use std::sync::{LazyLock, Mutex, MutexGuard};
@@ -20,9 +20,12 @@ pub struct Tree(u64);
 const TREES_IN_A_RUN: u64 = 10_000_000_000;
 const MARK_ROW: &str = "Max file locks";
 
+#[derive(Default)]
 struct Registry {
     /// Each tree that is in use, with what is known of its started process.
     trees: HashMap<Tree, Root>,
+    /// The pids of the started processes that are running.
+    started: HashSet<u32>,
     /// The orphans that have become our children. Only we can reap them, so their pids stay theirs.
     adopted: HashMap<u32, Tree>,
 }
@@ -35,12 +38,11 @@ enum Root {
 }
 
 static RUN: LazyLock<u64> = LazyLock::new(|| rand::random_range(100_000_000..900_000_000));
-static REGISTRY: LazyLock<Mutex<Registry>> =
-    LazyLock::new(|| Mutex::new(Registry { trees: HashMap::new(), adopted: HashMap::new() }));
+static REGISTRY: LazyLock<Mutex<Registry>> = LazyLock::new(Mutex::default);
 
 impl Tree {
     /// Calls `spawn`, which starts one process and returns its pid with it.
-    pub fn start<T>(spawn: impl FnOnce() -> io::Result<(u32, T)>) -> io::Result<(T, Self)> {
+    pub fn start<T>(spawn: impl FnOnce(Self) -> io::Result<(u32, T)>) -> io::Result<(T, Self)> {
         /// Held while a mark is set, because a limit belongs to the whole harness.
         static STARTS: Mutex<(u64, Option<std::process::Child>)> = Mutex::new((0, None));
 
@@ -51,27 +53,27 @@ impl Tree {
         }
         starts.0 += 1;
         let tree = Self(*RUN * TREES_IN_A_RUN + starts.0);
-        registry().trees.insert(tree, Root::Starting);
+        registry().set(tree, Some(Root::Starting));
         let limit = rustix::process::getrlimit(Resource::Locks);
         // Under a hard limit there is no mark, and only those who keep their parent are followed.
         let _ = rustix::process::setrlimit(Resource::Locks, Rlimit { current: Some(tree.0), ..limit });
-        let spawned = spawn();
+        let spawned = spawn(tree);
         let _ = rustix::process::setrlimit(Resource::Locks, limit);
         drop(starts);
 
         let (pid, child) = spawned.inspect_err(|_| tree.forget())?;
-        registry().trees.insert(tree, Root::Running(pid));
+        registry().set(tree, Some(Root::Running(pid)));
         Ok((child, tree))
     }
 
     /// The started process has been reaped, so its pid may be given to another.
     pub fn lose_root(self) {
-        registry().trees.insert(self, Root::Reaped);
+        registry().set(self, Some(Root::Reaped));
     }
 
     /// Nobody will ask about it again. Whatever turns up of it later is killed.
     pub fn forget(self) {
-        registry().trees.remove(&self);
+        registry().set(self, None);
     }
 
     /// Every process of the tree, the started one first. Each is looked for only when it is asked for.
@@ -87,6 +89,16 @@ impl Tree {
 }
 
 impl Registry {
+    fn set(&mut self, tree: Tree, root: Option<Root>) {
+        if let Some(Root::Running(pid)) = self.trees.remove(&tree) {
+            self.started.remove(&pid);
+        }
+        if let Some(Root::Running(pid)) = root {
+            self.started.insert(pid);
+        }
+        self.trees.extend(root.map(|root| (tree, root)));
+    }
+
     /// The living orphans of a tree. Reaps its dead ones, and ends those of forgotten trees.
     fn orphans(&mut self, tree: Tree) -> Vec<u32> {
         loop {
@@ -111,7 +123,7 @@ impl Registry {
     /// The kernel gives orphans to the first thread.
     fn adopt(&mut self) {
         for pid in listed(&format!("/proc/self/task/{}/children", std::process::id())) {
-            if self.adopted.contains_key(&pid) || self.trees.values().any(|root| *root == Root::Running(pid)) {
+            if self.adopted.contains_key(&pid) || self.started.contains(&pid) {
                 continue;
             }
             // What another thread starts while a mark is set has the mark too, but stays in our process group.

@@ -13,7 +13,7 @@ use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
 use tokio::process::{ChildStderr, ChildStdout, Command};
 use tokio::time::Instant;
 
-use crate::platform::{self, Tree};
+use crate::platform::{self, Tree, Watch};
 
 /// The longest line that a client may print.
 pub const MAX_LINE: usize = 1 << 20;
@@ -28,6 +28,8 @@ pub struct Child {
     inner: tokio::process::Child,
     pid: Pid,
     tree: Tree,
+    /// What stops it at its store calls, if anything does.
+    pub watch: Option<Watch>,
     stdin: Option<OwnedFd>,
     stdout: Lines<ChildStdout>,
     stderr: Lines<ChildStderr>,
@@ -44,16 +46,25 @@ pub enum Emission {
 }
 
 impl Child {
-    pub fn spawn(mut command: Command, pty: bool) -> io::Result<Self> {
+    pub fn spawn(mut command: Command, pty: bool, watch: Option<Watch>) -> io::Result<Self> {
         let (theirs, ours) =
             if pty { terminal()? } else { io::pipe().map(|(read, write)| (read.into(), write.into()))? };
         rustix::io::ioctl_fionbio(&ours, true)?;
         command.stdin(theirs).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
         let pid_of = |child: &tokio::process::Child| child.id().expect("a new child has a pid");
-        let (mut inner, tree) = Tree::start(|| command.spawn().map(|child| (pid_of(&child), child)))?;
+        let runtime = tokio::runtime::Handle::current();
+        let mut spawn = || {
+            let _entered = runtime.enter();
+            command.spawn().map(|child| (pid_of(&child), child))
+        };
+        let (mut inner, tree) = Tree::start(|tree| match &watch {
+            Some(watch) => watch.around(Some(tree), spawn),
+            None => spawn(),
+        })?;
         Ok(Self {
             pid: Pid::from_raw(pid_of(&inner) as i32).expect("a pid is positive"),
             tree,
+            watch,
             stdin: Some(ours),
             stdout: Lines::new(inner.stdout.take()),
             stderr: Lines::new(inner.stderr.take()),

@@ -134,6 +134,7 @@ impl TargetFile {
             "paste" => self.paste,
             "application" => self.adapter.is_none(),
             "survey" => crate::platform::ATTRIBUTES_CONNECTIONS,
+            "store-calls" => crate::platform::Watch::refusal().is_none(),
             "logout" => self.logout.is_some(),
             "doctor" => self.doctor.is_some(),
             "device" => self.device_login.is_some(),

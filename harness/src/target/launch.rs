@@ -17,7 +17,7 @@ use super::session::{Dialect, Talk, json_line};
 use super::{NOWHERE, NeedsLogin, Session, Setting, Store, Target, TargetError, browser, command, port};
 use crate::history::Task;
 use crate::net::{proxy, tls};
-use crate::platform;
+use crate::platform::{self, Feed, Watch};
 
 /// Starts the processes that share one store.
 pub struct Launcher<'a> {
@@ -29,6 +29,10 @@ pub struct Launcher<'a> {
     settings: Vec<&'a Setting>,
     /// Whether processes start unable to add a byte to any file.
     pub disk_full: bool,
+    /// Where their store calls go, if they are watched.
+    pub feed: Option<Feed>,
+    /// Whether adapters that could be reused must exit like any other process.
+    pub keeps_no_adapter: bool,
     /// What leads them to the world's proxy and its CA, if the world has names.
     routing: Vec<(&'static str, OsString)>,
     started: usize,
@@ -55,8 +59,17 @@ impl<'a> Launcher<'a> {
             ("port".to_owned(), port::spare()?.to_string()),
             ("dir".to_owned(), text(target.dir.as_deref().unwrap_or(&store.home()))),
         ]);
-        let mut launcher =
-            Self { target, store, values, settings: Vec::new(), disk_full: false, routing: Vec::new(), started: 0 };
+        let mut launcher = Self {
+            target,
+            store,
+            values,
+            settings: Vec::new(),
+            disk_full: false,
+            feed: None,
+            keeps_no_adapter: false,
+            routing: Vec::new(),
+            started: 0,
+        };
         settings.iter().for_each(|name| launcher.switch_on(name));
         launcher.point_at(url)?;
         Ok(launcher)
@@ -116,7 +129,7 @@ impl<'a> Launcher<'a> {
         {
             (Some(argv), ..) => (self.spawn(argv, file.pty)?, Box::new(command::Command::new(needs_login))),
             (None, Some(argv), _) => {
-                let reused = self.may_share_adapters().then(|| self.target.unpark()).flatten();
+                let reused = self.may_share_adapters().then(|| self.target.unpark(self.feed.as_ref())).flatten();
                 let adapter = Adapter::new(file, self.open(), reused.is_some());
                 (reused.map_or_else(|| self.spawn(argv, false), Ok)?, Box::new(adapter))
             }
@@ -131,6 +144,7 @@ impl<'a> Launcher<'a> {
     /// Whether this world's adapters start just like any other's.
     pub fn may_share_adapters(&self) -> bool {
         !self.disk_full
+            && !self.keeps_no_adapter
             && self.routing.is_empty()
             && self.settings.iter().all(|setting| setting.env.is_empty() && setting.add.is_empty())
     }
@@ -247,7 +261,11 @@ impl<'a> Launcher<'a> {
         // Last, so that no target file can lead a real name past the proxy.
         command.envs(self.routing.iter().cloned());
         let unstartable = |error| TargetError::Client(format!("cannot start {}: {error}", argv[0]));
-        Ok(Started { child: Child::spawn(command, pty).map_err(unstartable)?, launches, home: own_home })
+        Ok(Started {
+            child: Child::spawn(command, pty, self.feed.clone().map(Watch::new)).map_err(unstartable)?,
+            launches,
+            home: own_home,
+        })
     }
 
     fn fill(&self, template: &str) -> String {

@@ -16,7 +16,7 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
+use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
 use std::{fs, io};
 
@@ -31,14 +31,17 @@ pub use store::Store;
 
 use crate::document::{Document, DocumentError, did_you_mean};
 use crate::net::{self, tls};
+use crate::plan::sweep::Learnt;
 pub use crate::platform::Tree;
-use crate::platform::scratch_folder;
+use crate::platform::{Feed, scratch_folder};
 use launch::Started;
 
 /// A client that is ready to be driven.
 pub struct Target {
     /// Its file, with what an adapter said about itself filled in and every program found.
     pub file: TargetFile,
+    /// What its store calls have shown, once they have been watched.
+    pub learnt: OnceLock<Learnt>,
     /// Where its processes run. None for their own home.
     dir: Option<PathBuf>,
     /// What `{install}` and `{adapter}` stand for.
@@ -148,7 +151,8 @@ impl Target {
         let (mut tasks, ca_file) = (JoinSet::new(), tls::ca_file(scratch.path())?.into_temp_path());
         let proxy_url = net::proxy::dead_end(&mut tasks).await?;
         let confinement = (net::proxy::environment(&proxy_url, &ca_file.keep().map_err(io::Error::from)?), tasks);
-        let mut target = Self { file, dir, places, idle: Mutex::default(), confinement, scratch };
+        let mut target =
+            Self { file, learnt: OnceLock::new(), dir, places, idle: Mutex::default(), confinement, scratch };
         if target.file.adapter.is_some() {
             let (hello, started) = Launcher::detached(&target)?.greet().await?;
             hello.describe(&mut target.file);
@@ -158,6 +162,17 @@ impl Target {
             target.file.version = Launcher::detached(&target)?.version().await;
         }
         Ok(target)
+    }
+
+    /// A pattern for its token file, as store calls name it: what it says, or else what was learnt.
+    pub fn token_file(&self) -> Option<String> {
+        self.file.token_file.as_deref().map(store::from_root).or_else(|| self.learnt.get()?.layout.token_file.clone())
+    }
+
+    /// The same for the file of its lock.
+    pub fn lock_file(&self) -> Option<String> {
+        let learnt = || Some(self.learnt.get()?.layout.lock.as_ref()?.file.clone());
+        self.file.lock_file.as_deref().map(store::from_root).or_else(learnt)
     }
 
     /// For how long a failing call is tried again at the end of a plan.
@@ -179,14 +194,19 @@ impl Target {
     /// forgets its server now: later, its goodbye could reach another world that has been given the same port.
     fn park(&self, started: Started) {
         if let Some(home) = started.home.as_ref().filter(|_| self.file.has("reusable")) {
+            started.child.watch.iter().for_each(|watch| watch.redirect(None));
             started.child.send(&serde_json::json!({"op": "open", "url": NOWHERE, "store": home.path()}).to_string());
             self.idle.lock().expect("no panic while the pool is locked").push(started);
         }
     }
 
-    fn unpark(&self) -> Option<Started> {
+    /// A watch can be neither added to a process nor taken off, and would only slow a world that has no use for it.
+    fn unpark(&self, feed: Option<&Feed>) -> Option<Started> {
         let mut idle = self.idle.lock().expect("no panic while the pool is locked");
-        let started = std::iter::from_fn(|| idle.pop()).find_map(|mut it| it.child.is_running().then_some(it))?;
+        let mut next =
+            || idle.iter().rposition(|it| it.child.watch.is_some() == feed.is_some()).map(|at| idle.remove(at));
+        let started = std::iter::from_fn(&mut next).find_map(|mut it| it.child.is_running().then_some(it))?;
+        started.child.watch.iter().for_each(|watch| watch.redirect(feed.cloned()));
         let _ = fs::remove_file(&started.launches);
         Some(started)
     }

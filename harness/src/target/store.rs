@@ -28,7 +28,7 @@ pub struct Store {
 
 impl Store {
     pub(super) fn create(parent: &Path) -> io::Result<Self> {
-        let store = Self { root: tempfile::tempdir_in(parent)?, seen: HashMap::new(), lock: None };
+        let store = Self { root: tempfile::tempdir_in(parent.canonicalize()?)?, seen: HashMap::new(), lock: None };
         // As open as a home directory often is, so that the client's own modes decide who can read its tokens.
         for folder in [store.path(), store.home()] {
             fs::DirBuilder::new().mode(0o755).create(folder)?;
@@ -36,7 +36,8 @@ impl Store {
         Ok(store)
     }
 
-    pub(super) fn root(&self) -> &Path {
+    /// The directory that holds the store and the home.
+    pub fn root(&self) -> &Path {
         self.root.path()
     }
 
@@ -122,6 +123,14 @@ impl Store {
         }
         self.seen.clear();
         Ok(())
+    }
+}
+
+/// A target's name for a file of its store or its home, as a path from the directory that holds both.
+pub(super) fn from_root(name: &str) -> String {
+    match name.strip_prefix("{home}/") {
+        Some(rest) => format!("home/{rest}"),
+        None => format!("store/{}", name.trim_start_matches("{store}/").trim_start_matches("./")),
     }
 }
 

@@ -37,6 +37,13 @@ pub enum Rotation {
     GraceSpentToken,
 }
 
+impl Rotation {
+    /// Whether a refresh token still works, however much later, when the reply to its last use was lost.
+    pub fn forgives_a_lost_reply(self) -> bool {
+        matches!(self, Self::None | Self::Echo | Self::GraceOneGeneration)
+    }
+}
+
 /// What a refresh makes of `scope`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]

@@ -91,6 +91,7 @@ struct Lane<'a> {
 enum Role {
     Browser,
     Process,
+    Store,
     Mcp,
     Issuer,
     Stranger,
@@ -100,6 +101,7 @@ impl<'a> Lane<'a> {
     fn named(name: &'a str) -> Self {
         let role = match name {
             "browser" => Role::Browser,
+            Entry::STORE => Role::Store,
             "mcp" => Role::Mcp,
             "stranger" => Role::Stranger,
             _ if name.starts_with("issuer") => Role::Issuer,
@@ -112,6 +114,7 @@ impl<'a> Lane<'a> {
         match self.role {
             Role::Process => "client process",
             Role::Browser => "the user",
+            Role::Store => "shared files",
             Role::Mcp => "MCP server",
             Role::Issuer => "OAuth server",
             Role::Stranger => "third party",

@@ -1,0 +1,82 @@
+//! The steps that hold, kill and fail a process at its store calls.
+
+use std::time::{Duration, Instant};
+
+use super::Driver;
+use crate::history::{Moment, Outcome, StoreEvent};
+use crate::net::{Trap, TrapAction};
+use crate::plan::{StorePoint, Who};
+use crate::platform::{self, Activity};
+
+/// How long a process that has answered may go on working, and so still reach a trap.
+const AFTERWORK: Duration = Duration::from_millis(500);
+
+impl Driver<'_> {
+    pub(super) fn arm(&mut self, point: &StorePoint, action: TrapAction) {
+        // A process that has met an error may have left a lock to be freed by its exit.
+        self.launcher.keeps_no_adapter |= matches!(action, TrapAction::Fail(_));
+        let file = match point.file.as_deref() {
+            Some(StorePoint::TOKEN_FILE) => self.target.token_file(),
+            Some(StorePoint::LOCK_FILE) => self.target.lock_file(),
+            other => Some(other.unwrap_or("*").to_owned()),
+        };
+        let (process, call, skip) = (point.process, point.call, point.nth.map_or(0, |nth| nth.get() - 1));
+        self.handle.stage().arm(Trap {
+            process,
+            call,
+            file: wildmatch::WildMatch::new(&file.unwrap_or_default()),
+            skip,
+            action,
+        });
+    }
+
+    pub(super) fn proceed(&mut self, who: Who) {
+        for process in self.find(who) {
+            self.handle.stage().proceed(process);
+        }
+    }
+
+    /// Forgets every trap, and lets every held call go on.
+    pub(super) async fn open_store_gates(&mut self) {
+        self.handle.stage().store.disarm();
+        self.kill_doomed().await;
+        if self.handle.stage().store.held().next().is_some() {
+            self.proceed(Who::All);
+            self.settle(&[]).await;
+        }
+    }
+
+    /// Kills the processes that have reached the call before which they are to die.
+    pub(super) async fn kill_doomed(&mut self) {
+        loop {
+            let Some(process) = self.handle.stage().store.next_doomed() else { return };
+            self.hung |= {
+                let stage = self.handle.stage();
+                let mut events = stage.history.store_events(Moment::default(), Moment::NEVER);
+                events.any(|(_, event)| *event == StoreEvent::Flooded(process))
+            };
+            self.kill(process, Outcome::Interrupted).await;
+        }
+    }
+
+    /// Waits while a process for which a trap is set is at work, as on a save that it makes after its answer.
+    pub(super) async fn await_traps(&mut self) {
+        let began = Instant::now();
+        loop {
+            self.kill_doomed().await;
+            let at_work = {
+                let stage = self.handle.stage();
+                let mut awaited = self.members.iter().filter(|member| stage.store.awaits(member.process.name));
+                awaited.any(|member| {
+                    let tree = member.session.tree();
+                    platform::activity(tree) == Activity::Running
+                        && !platform::is_overdue(tree, began.elapsed(), AFTERWORK)
+                })
+            };
+            if !at_work {
+                return;
+            }
+            self.pump(Duration::from_millis(1)).await;
+        }
+    }
+}
