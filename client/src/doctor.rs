@@ -5,10 +5,10 @@ use std::fmt;
 use serde::Serialize;
 
 use crate::error::{Error, ErrorKind, LoginReason, Result};
-use crate::grant::{Authorizer, Credential};
+use crate::grant::{self, Account, Credential, login};
 use crate::mcp::{self, Endpoint};
 use crate::oauth::{Challenge, same_but_for_slashes};
-use crate::store::Summary;
+use crate::store::Grant;
 use crate::text::{excerpt, printable};
 use crate::{Flow, Secret};
 
@@ -121,15 +121,15 @@ impl fmt::Display for Verdict {
 }
 
 pub(crate) async fn diagnose(endpoint: &Endpoint) -> Diagnosis {
-    let server = endpoint.authorizer();
-    let mut exam = Exam { endpoint, server, steps: Vec::new() };
+    let account = endpoint.authorizer().account();
+    let mut exam = Exam { endpoint, account, steps: Vec::new() };
     let verdict = exam.run().await.unwrap_or_else(|error| Verdict::of(&error));
-    Diagnosis { steps: exam.steps, verdict, next: next_action(server, verdict) }
+    Diagnosis { steps: exam.steps, verdict, next: next_action(account, verdict).await }
 }
 
-fn next_action(server: &Authorizer, verdict: Verdict) -> String {
-    let keeps_dying = server.store().sibling().is_ok_and(|sibling| sibling.losses.len() >= 2);
-    let login = format!("Run: {}", server.command("login"));
+async fn next_action(account: &Account, verdict: Verdict) -> String {
+    let keeps_dying = account.store.read().await.is_ok_and(|record| record.losses.len() >= 2);
+    let login = format!("Run: {}", (account.command)("login"));
     match verdict {
         Verdict::TokenOk => "Nothing.".to_owned(),
         Verdict::RefreshFixed => "Nothing: the new token is saved.".to_owned(),
@@ -148,66 +148,75 @@ fn next_action(server: &Authorizer, verdict: Verdict) -> String {
 
 struct Exam<'a> {
     endpoint: &'a Endpoint,
-    server: &'a Authorizer,
+    account: &'a Account,
     steps: Vec<Step>,
 }
 
 impl Exam<'_> {
     async fn run(&mut self) -> Result<Verdict> {
-        let server = self.server;
-        if !server.settings().uses_oauth() || !server.settings().enabled {
+        let (account, authorizer) = (self.account, self.endpoint.authorizer());
+        if !account.settings.uses_oauth() || !account.settings.enabled {
             return self.call("call", None).await.map(|()| Verdict::TokenOk);
         }
-        let discovered = server.discover().await;
-        let shown = discovered.as_ref().map(|(found, _)| format!("the issuer is {}", excerpt(&found.authority.issuer)));
+        let discovered = login::discover(account).await;
+        let shown = discovered.as_ref().map(|it| format!("the issuer is {}", excerpt(&it.found.authority.issuer)));
         // A stored login works without discovery, so the exam goes on.
         let discovery = self.record("discovery", shown.map_err(Error::clone));
 
-        let Some(summary) = server.store().summary().or_else(|error| self.fail("stored token", error))? else {
+        let Some(grant) = self.grant().await.or_else(|error| self.fail("stored token", error))? else {
             discovery?;
-            if server.settings().oauth.flow != Flow::ClientCredentials {
-                return self.fail("stored token", server.logged_out());
+            if account.settings.oauth.flow != Flow::ClientCredentials {
+                return self.fail("stored token", account.logged_out());
             }
-            return self.try_new_token(server.access_token().await).await;
+            return self.try_new_token(authorizer.access_token().await).await;
         };
-        let bound = summary.binding.as_ref().map(|binding| binding.url.as_str());
-        server.require_url(bound).or_else(|error| self.fail("stored token", error))?;
+        account.require_url(grant.url()).or_else(|error| self.fail("stored token", error))?;
         let (listed, challenge) = match discovered {
-            Ok((found, challenge)) => {
+            Ok(preparation) => {
+                let (found, challenge) = (preparation.found, preparation.challenge);
                 let listed = found.resource.map(|resource| resource.authorization_servers);
                 (listed.or(Some(vec![found.authority.listed_as])), challenge)
             }
             // A new issuer whose own metadata is missing or false is still a new issuer.
             Err(_) => {
-                let pointer = summary.binding.as_ref().and_then(|binding| binding.resource_metadata.as_deref());
-                let resource = server.discovery().resource(pointer).await.ok().flatten();
+                let pointer = grant.pin().binding().and_then(|binding| binding.resource_metadata.as_deref());
+                let resource = account.discovery().resource(pointer).await.ok().flatten();
                 (resource.map(|resource| resource.authorization_servers), None)
             }
         };
-        let issuer = listed.map_or(Ok(()), |listed| self.compare_issuer(&summary, &listed));
+        let issuer = listed.map_or(Ok(()), |listed| self.compare_issuer(&grant, &listed));
 
-        let stored = match summary.access.is_expired() {
-            true => self.fail("stored token", server.login_needed(LoginReason::TokenRefused, "it has expired")),
-            false => self.call("stored token", Some(summary.access.token.clone())).await,
+        let stored = match grant.access().is_expired(account.now()) {
+            true => self.fail("stored token", account.login_needed(LoginReason::TokenRefused, "it has expired")),
+            false => self.call("stored token", Some(grant.access().token.clone())).await,
         };
         issuer?;
         match stored {
             Ok(()) => Ok(Verdict::TokenOk),
             Err(error) if error.kind() == ErrorKind::LoginNeeded(LoginReason::TokenRefused) => {
                 let challenge = Challenge::behind(&error).or(challenge);
-                self.try_new_token(server.insist_on_refresh(summary.access, challenge).await).await
+                self.try_new_token(authorizer.insist_on_refresh(grant.access().clone(), challenge).await).await
             }
             Err(error) => Err(error),
         }
     }
 
-    fn compare_issuer(&mut self, summary: &Summary, listed: &[String]) -> Result<()> {
-        let outcome = match summary.pin.authority().map(|pinned| pinned.listed_as) {
+    /// One that another program left is pinned first, as by a call: only then is it known how its issuer is listed.
+    async fn grant(&self) -> Result<Option<Grant>> {
+        let read = async || self.account.store.read().await?.grant().map(Option::<&Grant>::cloned);
+        if read().await?.is_some_and(|grant| grant.url().is_none()) {
+            grant::pin(self.account).await;
+        }
+        read().await
+    }
+
+    fn compare_issuer(&mut self, grant: &Grant, listed: &[String]) -> Result<()> {
+        let outcome = match grant.pin().authority().map(|pinned| pinned.listed_as) {
             None => Ok("none is on record for the grant".to_owned()),
             Some(pinned) if listed.iter().any(|entry| same_but_for_slashes(entry, &pinned)) => {
                 Ok(format!("the grant is from {pinned}, which the server still names"))
             }
-            Some(pinned) => Err(self.server.login_needed(
+            Some(pinned) => Err(self.account.login_needed(
                 LoginReason::IssuerChanged,
                 format_args!("the grant is from {pinned}, but the server names {}", excerpt(&listed.join(", "))),
             )),

@@ -1,6 +1,7 @@
 //! What went wrong, sorted by who can put it right.
 
 use http::HeaderValue;
+use serde::{Deserialize, Serialize};
 
 use crate::text::printable;
 
@@ -8,14 +9,15 @@ use crate::text::printable;
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// A failure, with a message that says what happened and what to do. It holds no secret and no control character.
-#[derive(Clone, Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error, Serialize, Deserialize)]
 #[error("{message}")]
 pub struct Error {
     kind: ErrorKind,
     message: String,
     cause: Option<String>,
-    advice: Option<Box<(&'static str, String)>>,
+    advice: Option<Box<(String, String)>>,
     /// The `WWW-Authenticate` lines, if this is the MCP server's 401.
+    #[serde(skip)]
     challenge: Option<Vec<HeaderValue>>,
 }
 
@@ -37,11 +39,11 @@ impl Error {
 
     /// The key and the value of the setting that the message names as the cure, such as `oauth.issuer`.
     pub fn advice(&self) -> Option<(&str, &str)> {
-        self.advice.as_deref().map(|(key, value)| (*key, value.as_str()))
+        self.advice.as_deref().map(|(key, value)| (key.as_str(), value.as_str()))
     }
 
-    pub(crate) fn advising(self, key: &'static str, value: &str) -> Self {
-        Self { advice: Some(Box::new((key, printable(value)))), ..self }
+    pub(crate) fn advising(self, key: &str, value: &str) -> Self {
+        Self { advice: Some(Box::new((key.to_owned(), printable(value)))), ..self }
     }
 
     /// The only way to name the login command, so hosts can rely on it to mean that a login is needed.
@@ -56,10 +58,17 @@ impl Error {
         self.cause.as_ref().unwrap_or(&self.message)
     }
 
+    /// Changes the text that may quote a server. A command to paste and the store's paths are left whole.
     pub(crate) fn map_text(self, change: impl Fn(&str) -> String) -> Self {
+        let cause = self.cause.as_deref().map(&change);
+        let message = match (self.kind, self.cause.as_deref().zip(cause.as_deref())) {
+            (ErrorKind::Disabled | ErrorKind::Store, _) => self.message,
+            (_, Some((before, after))) => self.message.replacen(before, after, 1),
+            (_, None) => change(&self.message),
+        };
         // A value that has lost a secret would be a wrong setting.
         let advice = self.advice.filter(|advice| change(&advice.1) == advice.1);
-        Self { message: change(&self.message), cause: self.cause.as_deref().map(change), advice, ..self }
+        Self { message, cause, advice, ..self }
     }
 
     pub(crate) fn with_challenge(self, challenge: Vec<HeaderValue>) -> Self {
@@ -73,7 +82,7 @@ impl Error {
 }
 
 /// The kinds of [`Error`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum ErrorKind {
     /// A person has to log in.
@@ -97,7 +106,7 @@ pub enum ErrorKind {
 }
 
 /// Why a login is needed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum LoginReason {
     /// No token is stored.

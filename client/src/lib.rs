@@ -28,10 +28,12 @@
 //! | speak MCP | [`Connection`], or [`proxy()`] for a host on stdio |
 //! | bring your own MCP transport | [`Server::send`], or [`Server::access_token`] |
 //! | see how a server is doing | [`Server::status`] (offline), [`Server::check`], [`Server::diagnose`] |
-//! | keep checking, with a web page | [`Dashboard`] |
+//! | keep checking, with a web page | `Dashboard`, with the feature `dashboard` |
 //!
 //! Nothing here opens a browser or reads a terminal. When a person has to act, the error's kind is
 //! [`ErrorKind::LoginNeeded`]. Warnings and traces go to [`tracing`], without secrets.
+//!
+//! The features `cli` (the command) and `dashboard` are on by default. A library user can leave them out.
 //!
 //! # With rmcp
 //!
@@ -42,6 +44,7 @@
 
 mod clock;
 mod config;
+#[cfg(feature = "dashboard")]
 mod dashboard;
 mod doctor;
 mod error;
@@ -59,11 +62,12 @@ mod store;
 mod text;
 
 pub use config::{Auth, AuthMethod, Flow, OAuthSettings, Protocol, SendResource, Settings, Verification};
+#[cfg(feature = "dashboard")]
 pub use dashboard::{Dashboard, DashboardOptions};
 pub use doctor::{Diagnosis, Step, Verdict};
 pub use error::{Error, ErrorKind, LoginReason, Result};
 pub use grant::{DeviceLogin, Listener, Logout, PendingLogin, State, Status, settle};
-pub use home::{Home, Server, WatchedServer};
+pub use home::{Helper, Home, Server, WatchedServer, serve_as_helper};
 pub use mcp::{Connection, Health};
 pub use oauth::Stray;
 pub use proxy::proxy;

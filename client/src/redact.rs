@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use url::{Position, Url};
+use url::Url;
 
 use crate::error::Error;
 use crate::secret::{MASK, Secret};
@@ -54,7 +54,7 @@ impl Redactor {
 
     /// A URL without its user, query and fragment, and without any secret in its path.
     pub(crate) fn place(&self, url: &Url) -> String {
-        self.redact(&format!("{}{}", origin(url), &url[Position::BeforePath..Position::AfterPath]))
+        self.redact(&format!("{}{}", origin(url), url.path()))
     }
 
     /// Every error passes through here before it leaves the library.
@@ -67,11 +67,21 @@ impl Redactor {
     }
 }
 
-fn forms(secret: &str) -> [String; 5] {
+fn forms(secret: &str) -> [String; 6] {
+    let mut url = Url::parse("https://host").expect("it is a URL");
+    url.set_path(&format!("/{secret}"));
+    let in_path = Some(&url.path()[1..]).filter(|path| path.len() >= secret.len()).unwrap_or(secret);
     let in_form: String = url::form_urlencoded::byte_serialize(secret.as_bytes()).collect();
     let quoted = serde_json::Value::from(secret).to_string();
     let in_json = &quoted[1..quoted.len() - 1];
-    [secret.to_owned(), in_form.replace('+', "%20"), in_form, in_json.to_owned(), in_json.replace('/', "\\/")]
+    [
+        secret.to_owned(),
+        in_path.to_owned(),
+        in_form.replace('+', "%20"),
+        in_form,
+        in_json.to_owned(),
+        in_json.replace('/', "\\/"),
+    ]
 }
 
 const REMEMBERED: usize = 32;

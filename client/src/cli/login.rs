@@ -57,7 +57,7 @@ pub(super) async fn logout(server: &Server) -> anyhow::Result<Exit> {
     let name = printable(server.name());
     match server.logout().await? {
         Logout::NotLoggedIn => print(format!("Not logged in to {name}.")),
-        Logout::Revoked => print(format!("Logged out of {name}, and the issuer has revoked the grant.")),
+        Logout::Revoked => print(format!("Logged out of {name}, and the issuer has accepted the revocation.")),
         Logout::Forgotten => print(format!("Logged out of {name}. Its issuer offers no way to revoke the grant.")),
         Logout::NotRevoked(error) => {
             tracing::warn!("the grant could not be revoked, and may live on at the issuer: {error}");
@@ -87,6 +87,9 @@ async fn in_a_browser(server: &Server, no_browser: bool) -> anyhow::Result<()> {
     print(pending.authorization_url())?;
     if let Some(port) = listener.port().filter(|_| !is_open) {
         tell(format!("If that browser is on another machine, first run this there: {}", browser::tunnel(port)));
+    }
+    if pending.reuses_client() {
+        tell("If the issuer says that it does not know the client, stop this and run it again, which registers anew.");
     }
     tell("If it ends on a page that does not load, paste that page's address here.");
 

@@ -3,6 +3,8 @@
 mod args;
 mod browser;
 mod dashboard;
+mod helper;
+mod log;
 mod login;
 mod process;
 mod servers;
@@ -11,17 +13,26 @@ mod usage;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use clap::{CommandFactory, Parser};
 use mcp_grant::{Error, Home, printable};
 
 use args::{Args, Command};
+use helper::Helpers;
+use log::Log;
 
 pub(crate) fn main() -> ExitCode {
-    let args = Args::parse();
-    process::log_to_stderr(args.verbose);
-    let status = process::run(dispatch(args)).unwrap_or_else(|error| report(&error));
-    ExitCode::from(status as u8)
+    let outcome = if helper::is_wanted() { helper::serve() } else { run(Args::parse()) };
+    ExitCode::from(outcome.unwrap_or_else(|error| report(&error)) as u8)
+}
+
+fn run(args: Args) -> anyhow::Result<Exit> {
+    let log = Log::start(args.verbose, matches!(args.command, Command::Proxy { .. } | Command::Dashboard(_)));
+    let helpers = Helpers::new(log.clone());
+    let outcome = process::run(dispatch(args, helpers.clone()), &helpers);
+    log.finish();
+    outcome
 }
 
 /// The exit status. Clap exits with 2 by itself on a usage error.
@@ -39,13 +50,14 @@ impl Exit {
     }
 }
 
-async fn dispatch(args: Args) -> anyhow::Result<Exit> {
+async fn dispatch(args: Args, helpers: Arc<Helpers>) -> anyhow::Result<Exit> {
     let profile = args.profile.as_deref();
     let home = match args.home {
         Some(root) => Home::at(root, profile),
         None if args.hermes => Home::hermes(profile),
         None => Home::locate(profile),
-    }?;
+    }?
+    .with_helper(helpers);
     match args.command {
         Command::Add { name, url, headers, no_auth, settings } => {
             servers::add(&home, &name, &url, &headers, no_auth, &settings.pairs()?)

@@ -1,76 +1,55 @@
-//! The runtime, the log and the signals.
+//! The runtime and the signals.
 
-use std::fmt;
 use std::io;
 
-use tracing::{Event, Level, Subscriber};
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::fmt::format::Writer;
-use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
-use tracing_subscriber::layer::SubscriberExt;
-use tracing_subscriber::registry::LookupSpan;
-use tracing_subscriber::util::SubscriberInitExt;
-
 use super::Exit;
+use super::helper::Helpers;
 
-/// Runs a command to its end or to a signal. Either way, a refresh under way is saved before the process ends,
-/// unless a second signal insists.
-pub(super) fn run(command: impl Future<Output = anyhow::Result<Exit>>) -> anyhow::Result<Exit> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let outcome = runtime.block_on(async {
-        let mut signals = Signals::new()?;
+/// Runs a command to its end or to a signal. Either way it then waits for a token request that is under way, since
+/// the end of a container's first process is the end of its helpers too. After a second signal they go on alone.
+pub(super) fn run(command: impl Future<Output = anyhow::Result<Exit>>, helpers: &Helpers) -> anyhow::Result<Exit> {
+    block_on(async {
+        let mut signals = Signals::ending()?;
         let outcome = tokio::select! {
             outcome = Box::pin(command) => outcome,
             () = signals.next() => Ok(Exit::Interrupted),
         };
         tokio::select! {
-            () = mcp_grant::settle() => {}
+            () = helpers.settle() => {}
             () = signals.next() => {}
         }
+        // Only where no helper could be started is there anything to wait for, and then no signal may cut it short.
+        mcp_grant::settle().await;
         outcome
-    });
+    })
+}
+
+pub(super) fn block_on(work: impl Future<Output = anyhow::Result<Exit>>) -> anyhow::Result<Exit> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let outcome = runtime.block_on(work);
     // A name lookup that hangs must not keep the process alive.
     runtime.shutdown_background();
     outcome
 }
 
-/// Only our own events are shown: a dependency's may hold a header.
-pub(super) fn log_to_stderr(is_verbose: bool) {
-    let ours = Targets::new().with_target("mcp_grant", if is_verbose { Level::DEBUG } else { Level::INFO });
-    let lines = tracing_subscriber::fmt::layer().event_format(Line).log_internal_errors(false).with_writer(io::stderr);
-    tracing_subscriber::registry().with(ours).with(lines).init();
-}
-
-struct Line;
-
-impl<S, N> FormatEvent<S, N> for Line
-where
-    S: Subscriber + for<'a> LookupSpan<'a>,
-    N: for<'a> FormatFields<'a> + 'static,
-{
-    fn format_event(&self, context: &FmtContext<'_, S, N>, mut out: Writer<'_>, event: &Event<'_>) -> fmt::Result {
-        let mut message = String::new();
-        context.format_fields(Writer::new(&mut message), event)?;
-        let label = match *event.metadata().level() {
-            Level::ERROR => "error: ",
-            Level::WARN => "warning: ",
-            Level::INFO => "",
-            _ => "trace: ",
-        };
-        writeln!(out, "{label}{}", mcp_grant::printable(&message))
-    }
-}
-
 #[cfg(unix)]
-struct Signals(Vec<tokio::signal::unix::Signal>);
+pub(super) struct Signals(Vec<tokio::signal::unix::Signal>);
 
 #[cfg(unix)]
 impl Signals {
-    fn new() -> io::Result<Self> {
+    pub(super) fn all() -> io::Result<Self> {
+        Self::catch(true)
+    }
+
+    /// Away from a terminal, a handler for the hang-up would undo `nohup`.
+    fn ending() -> io::Result<Self> {
+        Self::catch(io::IsTerminal::is_terminal(&io::stderr()))
+    }
+
+    fn catch(hangup: bool) -> io::Result<Self> {
         use tokio::signal::unix::{SignalKind, signal};
-        // Away from a terminal, a handler for the hang-up would undo `nohup`.
-        let hangup = io::IsTerminal::is_terminal(&io::stderr()).then(SignalKind::hangup);
-        let kinds = [SignalKind::interrupt(), SignalKind::terminate()].into_iter().chain(hangup);
+        let kinds =
+            [SignalKind::interrupt(), SignalKind::terminate()].into_iter().chain(hangup.then(SignalKind::hangup));
         kinds.map(signal).collect::<io::Result<_>>().map(Self)
     }
 
@@ -80,11 +59,15 @@ impl Signals {
 }
 
 #[cfg(not(unix))]
-struct Signals;
+pub(super) struct Signals;
 
 #[cfg(not(unix))]
 impl Signals {
-    fn new() -> io::Result<Self> {
+    pub(super) fn all() -> io::Result<Self> {
+        Ok(Self)
+    }
+
+    fn ending() -> io::Result<Self> {
         Ok(Self)
     }
 

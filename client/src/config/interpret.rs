@@ -99,6 +99,8 @@ fn oauth(entry: &mut Reader<'_>) -> Parsed<OAuthSettings> {
         basic_with_client_id: entry.read("oauth.basic_with_client_id", flag)?.unwrap_or(default.basic_with_client_id),
         private_key: entry.read("oauth.private_key", key)?,
         signing_algorithm: entry.read("oauth.signing_algorithm", text)?,
+        key_id: entry.read("oauth.key_id", text)?,
+        assertion_audience: entry.read("oauth.assertion_audience", text)?,
         client_metadata_url: entry.read("oauth.client_metadata_url", text)?.filter(|_| may_use_document),
         client_name: entry.read("oauth.client_name", text)?.unwrap_or(default.client_name),
         application_type: entry.read("oauth.application_type", text)?,

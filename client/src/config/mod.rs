@@ -6,7 +6,9 @@ mod interpret;
 mod keys;
 mod layout;
 mod node;
+mod secrets;
 mod settings;
+mod transfer;
 mod variables;
 
 use std::collections::HashMap;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use http::HeaderMap;
 use http::header::AUTHORIZATION;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use url::Url;
 
 use super::keys::IgnoredKey;
@@ -13,15 +13,17 @@ use crate::Secret;
 use crate::error::{Result, error};
 use crate::revision::{NEWEST_WITH_HANDSHAKE, REVISIONS, is_stateless};
 
-/// One entry of `mcp_servers`. The fields have the names of the keys.
-#[derive(Clone, Debug, PartialEq)]
+/// One entry of `mcp_servers`. The fields have the names of the keys. Serializing it writes its secrets.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Settings {
     /// The MCP endpoint.
     pub url: Url,
     /// Whether to use OAuth.
+    #[serde(with = "super::transfer::auth")]
     pub auth: Auth,
     /// Extra headers, which only the MCP server gets.
+    #[serde(with = "super::transfer::headers")]
     pub headers: HeaderMap,
     /// Whether the server may be used.
     pub enabled: bool,
@@ -45,11 +47,12 @@ pub struct Settings {
 }
 
 /// What reading an entry showed, beyond its values.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Provenance {
     pub(super) secrets: Vec<Secret>,
     /// The variables that the environment filled, and not `.env`.
     pub(super) environment: Vec<String>,
+    #[serde(skip)]
     pub(super) ignored: Vec<IgnoredKey>,
 }
 
@@ -91,11 +94,6 @@ impl Settings {
         &self.provenance.environment
     }
 
-    /// Whatever came from a variable, and a key's passphrase.
-    pub(crate) fn secrets(&self) -> &[Secret] {
-        &self.provenance.secrets
-    }
-
     /// Fails if a key that would have restricted the login is misspelt.
     pub(crate) fn allow_login(&self) -> Result<()> {
         let misspelt = self.provenance.ignored.iter().filter(|key| key.restricts_login());
@@ -107,7 +105,7 @@ impl Settings {
 }
 
 /// The `oauth` part of an entry. `docs/client.md` says which servers need what.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct OAuthSettings {
     /// How a grant is obtained.
@@ -124,6 +122,10 @@ pub struct OAuthSettings {
     pub private_key: Option<Secret>,
     /// The JWS algorithm for that key. By default it follows from the key.
     pub signing_algorithm: Option<String>,
+    /// The `kid` of the assertion that the key signs.
+    pub key_id: Option<String>,
+    /// The `aud` of that assertion, in place of the issuer.
+    pub assertion_audience: Option<String>,
     /// The URL of a client ID metadata document, used where the issuer supports one.
     pub client_metadata_url: Option<String>,
     /// The name under which to register.
@@ -174,6 +176,8 @@ impl Default for OAuthSettings {
             basic_with_client_id: false,
             private_key: None,
             signing_algorithm: None,
+            key_id: None,
+            assertion_audience: None,
             client_metadata_url: None,
             client_name: env!("CARGO_PKG_NAME").to_owned(),
             application_type: None,
@@ -198,7 +202,7 @@ impl Default for OAuthSettings {
 }
 
 /// The `auth` key.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Auth {
     /// Nothing is sent without a login.
@@ -212,7 +216,7 @@ pub enum Auth {
 }
 
 /// How a grant is obtained.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Flow {
     /// The authorization code flow.
@@ -224,7 +228,7 @@ pub enum Flow {
 }
 
 /// How a client authenticates at the token endpoint.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum AuthMethod {
     /// It only names itself.
@@ -238,7 +242,7 @@ pub enum AuthMethod {
 }
 
 /// Which requests carry `resource`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum SendResource {
     /// All, as MCP demands.
@@ -250,7 +254,7 @@ pub enum SendResource {
 }
 
 /// Which MCP revisions to speak.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Protocol {
     /// Begin with `initialize`, and move to whatever the server asks for.
     Auto,
@@ -274,7 +278,7 @@ impl Protocol {
 }
 
 /// Which certificates to trust.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Verification {
     /// The system's, or those in `SSL_CERT_FILE` and `SSL_CERT_DIR`.
     System,

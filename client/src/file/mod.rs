@@ -2,6 +2,7 @@
 
 mod lock;
 mod name;
+mod owner;
 
 use std::fs::{self, DirBuilder, File, OpenOptions};
 use std::io::{self, ErrorKind, Read, Write};
@@ -16,23 +17,29 @@ use crate::error::{Error, Result, error};
 
 /// The file's bytes, or nothing if there is no such file.
 pub(crate) fn read_file(path: &Path, limit: u64) -> Result<Option<Vec<u8>>> {
+    read_up_to(path, limit).map_err(cannot("read", path))
+}
+
+pub(crate) fn read_up_to(path: &Path, limit: u64) -> io::Result<Option<Vec<u8>>> {
     let mut bytes = Vec::with_capacity(4096);
     match File::open(path).and_then(|file| file.take(limit + 1).read_to_end(&mut bytes)) {
         Ok(length) if length as u64 > limit => {
-            Err(error!(Store, "{} is larger than the limit of {} MiB", path.display(), limit >> 20))
+            Err(io::Error::new(ErrorKind::FileTooLarge, format!("it is larger than the limit of {} MiB", limit >> 20)))
         }
         Ok(_) => Ok(Some(bytes)),
         Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(None),
-        Err(cause) => Err(cannot("read", path)(cause)),
+        Err(cause) => Err(cause),
     }
 }
 
-/// Replaces a file atomically, for writers that hold no fence. A new file is private; an old one keeps its mode.
+/// Replaces a file atomically, for writers that hold no lease. A new file is private; an old one keeps its mode
+/// and its owner.
 pub(crate) fn replace_file(path: &Path, bytes: &[u8]) -> Result<()> {
     let replace = || {
         let dir = path.parent().unwrap_or(path);
         create_dir(dir)?;
         let mut file = tempfile::NamedTempFile::new_in(dir)?;
+        owner::hand_over(file.as_file(), if path.exists() { path } else { dir })?;
         if let Ok(old) = fs::metadata(path) {
             file.as_file().set_permissions(old.permissions())?;
         }
@@ -52,19 +59,30 @@ pub(crate) fn remove(path: &Path) -> Result<bool> {
     }
 }
 
-/// Opens a file for writing, and creates it, if need be, for its owner alone.
-pub(crate) fn open_private(path: &Path) -> io::Result<File> {
-    let mut options = OpenOptions::new();
-    options.read(true).write(true).create(true);
-    #[cfg(unix)]
-    options.mode(0o600);
-    match options.open(path) {
-        Err(cause) if cause.kind() == ErrorKind::NotFound => {
-            create_dir(path.parent().unwrap_or(path))?;
-            options.open(path)
-        }
+/// Opens a file for writing, and creates it if need be.
+fn open_private(path: &Path) -> io::Result<File> {
+    let open = || OpenOptions::new().read(true).write(true).open(path);
+    match open() {
+        Err(cause) if cause.kind() == ErrorKind::NotFound => match create_private(path) {
+            Err(cause) if cause.kind() == ErrorKind::AlreadyExists => open(),
+            created => created,
+        },
         opened => opened,
     }
+}
+
+/// Creates a file for its owner alone, and its directory if need be.
+pub(crate) fn create_private(path: &Path) -> io::Result<File> {
+    let mut options = OpenOptions::new();
+    options.read(true).write(true).create_new(true);
+    #[cfg(unix)]
+    options.mode(0o600);
+    let dir = path.parent().unwrap_or(path);
+    let file = match options.open(path) {
+        Err(cause) if cause.kind() == ErrorKind::NotFound => create_dir(dir).and_then(|()| options.open(path)),
+        created => created,
+    }?;
+    owner::hand_over(&file, dir).map(|()| file)
 }
 
 /// Whether the path still leads to this open file.
@@ -102,8 +120,14 @@ pub(crate) fn cannot(verb: &'static str, path: &Path) -> impl FnOnce(io::Error) 
 }
 
 fn create_dir(dir: &Path) -> io::Result<()> {
+    let Some(parent) = dir.parent().filter(|_| !dir.is_dir()) else { return Ok(()) };
+    create_dir(parent)?;
     let mut builder = DirBuilder::new();
     #[cfg(unix)]
     builder.mode(0o700);
-    builder.recursive(true).create(dir)
+    match builder.create(dir) {
+        Ok(()) => owner::hand_over_dir(dir, parent),
+        Err(_) if dir.is_dir() => Ok(()),
+        failed => failed,
+    }
 }

@@ -1,231 +1,228 @@
 //! The one place where a refresh token is presented.
 
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep};
+use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
 
-use super::locate::Whereabouts;
-use super::{Attempt, Authorizer, to_the_end};
-use crate::clock::now;
-use crate::error::{Error, LoginReason, Result};
-use crate::oauth::{Client, Metadata, TokenReply};
-use crate::secret::fingerprint;
-use crate::store::{Access, Backoff, Binding, Fence, Grant, Login, Pin, Refusal, Reservation};
-use crate::{Flow, Secret, SendResource};
+use super::locate::{Issuer, Located, locate};
+use super::save::{PATIENCE, Unsaved, persist, to_the_end};
+use super::{Account, Attempt, backoff};
+use crate::SendResource;
+use crate::error::{Error, ErrorKind, LoginReason, Result};
+use crate::oauth::{Challenge, Client, TOKEN_PATIENCE, TokenReply};
+use crate::store::{Access, Backoff, Grant, Lease, Record, Refusal};
 
-/// What came of holding the fence.
+/// A caller's wish for another token than the stored one.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Refresh {
+    refused: Option<Access>,
+    challenge: Option<Challenge>,
+    insists: bool,
+    /// How long to wait for the lock.
+    patience: Duration,
+}
+
+/// What came of taking the lease.
+#[derive(Serialize, Deserialize)]
 pub(super) enum Renewal {
-    LoggedOut,
     /// The store already had a token that serves.
     Adopted(Access),
     Obtained(Access),
-    /// The issuer failed a moment ago.
+    /// The token is not to be presented for this long.
     Pause {
         left: Duration,
         error: Error,
     },
-    /// The lock file or the grant was replaced by someone who ignores the lock.
+    /// The grant or the lock was replaced, so the caller has to look again.
     Again,
 }
 
-impl Authorizer {
-    pub(super) async fn refresh(self, fence: Fence, attempt: &Attempt) -> Result<Renewal> {
-        let is_machine = self.settings().oauth.flow == Flow::ClientCredentials;
-        let bound = |grant: &Grant| self.require_url(grant.sibling.binding.as_ref().map(|it| it.url.as_str()));
-        let mut grant = match fence.grant()? {
-            Some(grant) if bound(&grant).is_ok() => grant,
-            _ if is_machine => return self.grant_to_client(&fence).await.map(Renewal::Obtained),
-            Some(grant) => return bound(&grant).map(|()| Renewal::LoggedOut),
-            None => return Ok(Renewal::LoggedOut),
-        };
-        if self.serves(&grant.access(), attempt)? {
-            self.pin_once(&fence, &mut grant).await;
-            return Ok(Renewal::Adopted(grant.access()));
+impl Renewal {
+    /// The stored token, if a peer has renewed it while the caller waited for the lock.
+    pub(super) fn adopting(grant: &Grant, refused: Option<&Access>, now: f64) -> Option<Self> {
+        let access = grant.access();
+        (refused != Some(access) && !access.is_due(now)).then(|| Self::Adopted(access.clone()))
+    }
+}
+
+impl Refresh {
+    pub(super) fn new(attempt: &Attempt, deadline: Instant) -> Self {
+        let patience = deadline.saturating_duration_since(Instant::now());
+        Self {
+            refused: attempt.refused.clone(),
+            challenge: attempt.challenge.clone(),
+            insists: attempt.insists,
+            patience,
         }
-        if is_machine {
-            return self.grant_to_client(&fence).await.map(Renewal::Obtained);
+    }
+
+    /// It may be cancelled: nothing is spent before the part that runs to its end.
+    pub(super) async fn run(self, account: &Account) -> Result<Renewal> {
+        let mut lease = Lease::take(&*account.store, Instant::now() + self.patience).await?;
+        let Some(grant) = lease.record().grant()?.cloned() else { return Ok(Renewal::Again) };
+        account.require_url(grant.url())?;
+        if let Some(adopted) = Renewal::adopting(&grant, self.refused.as_ref(), account.now()) {
+            return Ok(adopted);
         }
         if grant.refresh_fingerprint().is_none() {
-            return Err(self.login_needed(LoginReason::Expired, "its token has ended, and came with no refresh token"));
+            let why = "its token has expired, and came with no refresh token";
+            return Err(account.login_needed(LoginReason::Expired, why));
         }
-        if !attempt.insists {
-            if let Some(refusal) = grant.sibling.refusal.as_ref().filter(|refusal| self.is_final(refusal)) {
-                return Err(self.login_needed(LoginReason::RefreshDead, &refusal.reason));
-            }
-            if let Some((left, error)) = grant.sibling.backoff.as_ref().and_then(Backoff::remainder) {
-                return Ok(Renewal::Pause { left, error });
-            }
+        if let Some((left, error)) = backoff::bar(account, &grant).filter(|_| !self.insists) {
+            return Ok(Renewal::Pause { left, error });
         }
 
-        let (binding, metadata) = match self.locate(&grant, attempt.challenge.as_ref()).await? {
-            Whereabouts::Found(found) => *found,
-            Whereabouts::Moved(how) => {
-                if fence.still_guards(&grant) {
-                    warn_if_failed(fence.set_aside(&grant, attempt.refused == Some(grant.access())));
+        let Issuer { binding, metadata } =
+            match locate(account, lease.record(), grant.pin(), self.challenge.as_ref()).await? {
+                Located::Found(issuer) => *issuer,
+                Located::Moved(how) => {
+                    // Of a grant that we have not pinned, we cannot be sure that its issuer is gone.
+                    if grant.pin().binding().is_some() && lease.is_current().await? {
+                        let is_refused = self.refused.as_ref() == Some(grant.access());
+                        let record = lease.record().set_aside(is_refused, account.now());
+                        commit_or_warn(&mut lease, &record).await;
+                    }
+                    return Err(account.login_needed(LoginReason::IssuerChanged, how));
                 }
-                return Err(self.login_needed(LoginReason::IssuerChanged, how));
-            }
+            };
+        let alias = binding.as_ref().map(|binding| binding.authority.listed_as.as_str());
+        let Some(client) = account.client_of(lease.record(), alias, &metadata) else {
+            return Err(account.login_needed(LoginReason::ClientMissing, "the file with its client id is missing"));
         };
-        let Some(client) = self.client_of(&grant, &metadata) else {
-            return Err(self.login_needed(LoginReason::ClientMissing, "the file with its client id is missing"));
-        };
-        if !fence.still_guards(&grant) {
+        // Hermes uses the stored endpoints without looking, so it gains from this too.
+        let record = lease.record().confirmed(binding.as_ref(), &metadata).ok_or_else(|| foreign_token(account))?;
+        if !(lease.is_current().await? && lease.commit(&record).await?) {
             return Ok(Renewal::Again);
         }
-        pin(&fence, &mut grant, &binding, &metadata)?;
-        let room = fence.reserve(&grant)?;
-        let login = Login { binding, client, metadata };
-        to_the_end(async move { self.present(fence, grant, login, room).await }).await
+        lease.reserve().await?;
+        to_the_end(Exchange { account: account.clone(), lease, grant, client }.run()).await
     }
+}
 
-    /// Whether a refusal bars its token for good, under the settings as they are now.
-    pub(crate) fn is_final(&self, refusal: &Refusal) -> bool {
-        refusal.dead && refusal.settings_sha256.as_ref().is_none_or(|then| *then == self.settings_fingerprint())
-    }
+/// From presenting the token to recording what came of it.
+struct Exchange {
+    account: Account,
+    lease: Lease,
+    grant: Grant,
+    client: Client,
+}
 
-    /// The grant's own client. The configuration has the last word on a pre-registered one's secret.
-    pub(crate) fn client_of(&self, grant: &Grant, metadata: &Metadata) -> Option<Client> {
-        let owner = grant.sibling.owner.as_ref().map(|owner| &owner.client_id);
-        let id = grant.client.as_ref().map(|client| &client.client_id).or(owner);
-        let configured = Client::configured(&self.settings().oauth, metadata);
-        configured.filter(|client| id.is_none_or(|id| *id == client.client_id)).or_else(|| grant.client.clone())
-    }
-
-    async fn present(&self, fence: Fence, grant: Grant, login: Login, room: Reservation) -> Result<Renewal> {
-        let Login { binding, client, metadata } = &login;
-        let Some(token) = grant.refresh_token_for(&binding.authority) else {
-            return Err(self.login_needed(LoginReason::IssuerChanged, "its refresh token is another issuer's"));
-        };
-        let oauth = &self.settings().oauth;
-        let scope = binding.requested_scope.parameter().or(oauth.scope.clone()).filter(|_| oauth.refresh_scope);
-        let fields = [
-            ("grant_type", Some("refresh_token")),
-            ("refresh_token", Some(self.http().redactor().reveal(token))),
-            ("resource", self.resource_of(binding).filter(|_| oauth.send_resource == SendResource::Always)),
-            ("scope", scope.as_deref()),
-        ];
-        let caller = self.caller(metadata, client);
-        let mut step = "the refresh";
-        let reply = loop {
-            if !fence.still_guards(&grant) {
-                return Ok(Renewal::Again);
-            }
-            match caller.request_token(step, &fields).await {
-                // If the token was spent, its successor is lost anyway, and a grace window may still be open.
-                TokenReply::Unknown(error) if step != RETRY => tracing::debug!("{error}; trying once more"),
-                reply => break reply,
-            }
-            step = RETRY;
-        };
-        if fence.is_superseded(&grant) {
-            return Ok(Renewal::Again);
+impl Exchange {
+    async fn run(self) -> Result<Renewal> {
+        let began = Instant::now();
+        let mut reply = self.present("the refresh").await?;
+        // If the token was spent, its successor is lost anyway, and a grace window may still be open. But an issuer
+        // that was too slow may still be at work on the first request.
+        if let Some(TokenReply::Unknown(error)) = reply.as_ref().filter(|_| began.elapsed() < TOKEN_PATIENCE) {
+            tracing::debug!("{error}; trying once more");
+            reply = self.present("the refresh, repeated after a lost answer,").await?;
         }
-
-        let (error, retry_after) = match reply {
-            TokenReply::Issued(issued) => {
-                let save = |room| fence.save_refresh(&grant, &binding.authority, &issued, room);
-                return persist(room, save).await.map(Renewal::Obtained);
+        let (record, now) = (self.lease.record(), self.account.now());
+        match reply {
+            None => Ok(Renewal::Again),
+            Some(TokenReply::Issued(issued)) => {
+                let successor = record.refreshed(&issued, now);
+                self.rotate(successor).await
             }
-            TokenReply::Unusable { error, refresh_token: Some(token) } => {
-                return persist(room, |room| fence.save_refresh_token(&grant, &token, room)).await.and(Err(error));
+            Some(TokenReply::Unusable { error, refresh_token: Some(token) }) => {
+                let successor = record.rotated(&token);
+                self.rotate(successor).await.and(Err(error))
             }
-            TokenReply::Refused { code, error } => {
-                // On a full disk, the mark takes the place that was kept for the tokens.
-                drop(room);
-                return Err(self.record_refusal(&fence, grant, code.as_deref(), &error));
-            }
-            TokenReply::Transient { error, retry_after } => (error, retry_after),
-            TokenReply::Unknown(error) | TokenReply::Unusable { error, refresh_token: None } => (error, None),
-        };
-        drop(room);
-        let mut sibling = grant.sibling;
-        sibling.backoff = Some(Backoff::after(sibling.backoff.as_ref(), &error, retry_after));
-        warn_if_failed(fence.save_sibling(&sibling));
-        Err(error)
-    }
-
-    /// `invalid_grant` is final at once. Any other refusal may be a slip of the issuer's, so it takes two.
-    fn record_refusal(&self, fence: &Fence, grant: Grant, code: Option<&str>, error: &Error) -> Error {
-        let settings_sha256 = (code != Some("invalid_grant")).then(|| self.settings_fingerprint());
-        let refresh_token_sha256 = grant.refresh_fingerprint().unwrap_or_default();
-        let mut sibling = grant.sibling;
-        let earlier = sibling.refusal.take();
-        let dead =
-            settings_sha256.is_none() || earlier.as_ref().is_some_and(|it| it.settings_sha256 == settings_sha256);
-        let reason = match &earlier {
-            // The first refusal may be what burnt the token.
-            Some(earlier) if !earlier.reason.contains(&error.to_string()) && !earlier.dead => {
-                format!("{}; then {error}", earlier.reason)
-            }
-            _ => error.to_string(),
-        };
-        if dead && earlier.is_none_or(|earlier| !earlier.dead) {
-            sibling.losses.retain(|when| now() - (*when as f64) < LOSSES_COUNT_FOR_SECONDS);
-            sibling.losses.push(now() as u64);
-        }
-        sibling.refusal = Some(Refusal { refresh_token_sha256, reason: reason.clone(), dead, settings_sha256 });
-        sibling.backoff = None;
-        warn_if_failed(fence.save_sibling(&sibling));
-        self.login_needed(LoginReason::RefreshDead, reason)
-    }
-
-    /// Pins a grant that another program left, before a move of the issuer can mislead a later refresh.
-    async fn pin_once(&self, fence: &Fence, grant: &mut Grant) {
-        if grant.sibling.binding.is_none()
-            && !self.0.tried_pinning.swap(true, Ordering::Relaxed)
-            && let Ok(Whereabouts::Found(found)) = self.locate(grant, None).await
-        {
-            warn_if_failed(pin(fence, grant, &found.0, &found.1));
+            Some(TokenReply::Refused { code, error }) => self.record_refusal(code.as_deref(), &error).await,
+            Some(TokenReply::Transient { error, retry_after, .. }) => self.back_off(error, retry_after).await,
+            Some(TokenReply::Unknown(error) | TokenReply::Unusable { error, .. }) => self.back_off(error, None).await,
         }
     }
 
-    /// Covers every setting that shapes a refresh request.
-    fn settings_fingerprint(&self) -> String {
-        let oauth = &self.settings().oauth;
-        let secrets = [&oauth.client_secret, &oauth.private_key].map(|secret| secret.as_ref().map(Secret::fingerprint));
-        let client = (&oauth.client_id, secrets, oauth.token_endpoint_auth_method, &oauth.signing_algorithm);
-        let request =
-            (oauth.basic_with_client_id, &oauth.resource, oauth.send_resource, oauth.refresh_scope, &oauth.scope);
-        fingerprint(format!("{client:?}{request:?}{}", oauth.user_agent).as_bytes())
+    /// Nothing is sent, or returned, if the lease has been overtaken.
+    async fn present(&self, step: &str) -> Result<Option<TokenReply>> {
+        if !self.lease.is_current().await? {
+            return Ok(None);
+        }
+        let (account, oauth) = (&self.account, &self.account.settings.oauth);
+        let token = self.lease.refresh_token().ok_or_else(|| foreign_token(account))?;
+        let binding = self.lease.record().grant()?.and_then(|grant| grant.pin().binding());
+        let scope = binding.and_then(|binding| binding.requested_scope.parameter()).or(oauth.scope.clone());
+        let resource = account.resource(binding).filter(|_| oauth.send_resource == SendResource::Always);
+        let fields = [("resource", resource.as_deref()), ("scope", scope.as_deref().filter(|_| oauth.refresh_scope))];
+        Ok(Some(account.caller(&self.client).refresh(token, step, &fields).await))
+    }
+
+    async fn rotate(self, successor: Record) -> Result<Renewal> {
+        persist(Rotation { lease: self.lease, spent: self.grant.refresh_fingerprint(), successor }, PATIENCE).await
+    }
+
+    async fn back_off(mut self, error: Error, retry_after: Option<u64>) -> Result<Renewal> {
+        let retry_after = retry_after.filter(|_| error.kind() == ErrorKind::Unavailable);
+        let error = match error.kind() {
+            ErrorKind::Refused => Error::new(ErrorKind::Unavailable, error.to_string()),
+            _ => error,
+        };
+        let backoff = Backoff::after(self.grant.backoff.as_ref(), error.to_string(), retry_after, self.account.now());
+        let record = self.lease.record().with_grant(|grant| {
+            grant.refusal.take_if(|refusal| !refusal.is_final());
+            grant.backoff = Some(backoff);
+        });
+        if commit_or_warn(&mut self.lease, &record).await { Err(error) } else { Ok(Renewal::Again) }
+    }
+
+    async fn record_refusal(mut self, code: Option<&str>, error: &Error) -> Result<Renewal> {
+        let now = self.account.now();
+        let refusal = Refusal::after(&self.grant, code, error.to_string(), &self.account.settings.oauth);
+        let error = backoff::refused(&self.account, &refusal);
+        let is_loss = refusal.dead && self.grant.refusal.as_ref().is_none_or(|earlier| !earlier.dead);
+        let backoff = (!refusal.is_final()).then(|| Backoff::after_refusal(self.grant.backoff.as_ref(), &refusal, now));
+        let mut record =
+            self.lease.record().with_grant(|grant| (grant.refusal, grant.backoff) = (Some(refusal), backoff));
+        if is_loss {
+            record.losses.retain(|when| now - (*when as f64) < LOSSES_COUNT_FOR_SECONDS);
+            record.losses.push(now as u64);
+        }
+        if commit_or_warn(&mut self.lease, &record).await { Err(error) } else { Ok(Renewal::Again) }
     }
 }
 
-/// Records the issuer and its current endpoints, which Hermes uses without looking.
-fn pin(fence: &Fence, grant: &mut Grant, binding: &Binding, metadata: &Metadata) -> Result<()> {
-    if grant.sibling.binding.is_none() && grant.pin.admits(&binding.authority) {
-        grant.sibling.binding = Some(binding.clone());
-        fence.save_sibling(&grant.sibling)?;
-        grant.pin = Pin::Exact(binding.authority.clone());
-    }
-    if grant.metadata.as_ref() != Some(metadata) {
-        fence.save_metadata(metadata)?;
-    }
-    Ok(())
+/// A refresh's result on its way to the store. The lease keeps peers from presenting the spent token meanwhile.
+struct Rotation {
+    lease: Lease,
+    spent: Option<String>,
+    successor: Record,
 }
 
-/// The old token is spent and the new one is only in memory, so a store that fails now gets time to recover. The
-/// lock stays held meanwhile, and keeps peers from presenting the spent token.
-async fn persist(room: Reservation, save: impl Fn(Option<Reservation>) -> Result<Access>) -> Result<Access> {
-    let deadline = Instant::now() + SAVE_PATIENCE;
-    let mut saved = save(Some(room));
-    if let Err(error) = &saved {
-        tracing::warn!("{error}; the login is lost unless that is put right in {} s", SAVE_PATIENCE.as_secs());
+impl Unsaved for Rotation {
+    type Saved = Renewal;
+
+    /// People reset a login by deleting its token file, and some programs write without the lock. A refresh undoes
+    /// neither.
+    async fn save(&mut self) -> Result<Renewal> {
+        while !self.lease.commit(&self.successor).await? {
+            let is_superseded = |grant: &Grant| grant.refresh_fingerprint().is_some_and(|it| Some(it) != self.spent);
+            if self.lease.record().grant().is_ok_and(|grant| grant.is_none_or(is_superseded)) {
+                break;
+            }
+        }
+        // An earlier try may have got further than it seemed to.
+        let access = |record: &Record| Some(record.grant().ok()??.access().clone());
+        let saved = access(self.lease.record()).filter(|stored| Some(stored) == access(&self.successor).as_ref());
+        Ok(saved.map_or(Renewal::Again, Renewal::Obtained))
     }
-    while saved.is_err() && Instant::now() < deadline {
-        sleep(SAVE_PAUSE).await;
-        saved = save(None);
+
+    /// The spent token must not be presented again, and removing it takes no space.
+    async fn abandon(mut self) {
+        if self.successor.grant().ok().flatten().and_then(Grant::refresh_fingerprint) != self.spent {
+            commit_or_warn(&mut self.lease, &self.successor.logged_out()).await;
+        }
     }
-    saved
 }
 
-fn warn_if_failed(outcome: Result<()>) {
-    if let Err(error) = outcome {
-        tracing::warn!("{error}");
-    }
+/// For a change that is not worth failing over. It is false only if the tokens have been replaced.
+async fn commit_or_warn(lease: &mut Lease, record: &Record) -> bool {
+    lease.commit(record).await.inspect_err(|error| tracing::warn!("{error}")).unwrap_or(true)
 }
 
-const RETRY: &str = "the refresh, repeated after a lost answer,";
-const SAVE_PATIENCE: Duration = Duration::from_secs(30);
-const SAVE_PAUSE: Duration = Duration::from_millis(100);
+fn foreign_token(account: &Account) -> Error {
+    account.login_needed(LoginReason::IssuerChanged, "its refresh token is another issuer's")
+}
+
 const LOSSES_COUNT_FOR_SECONDS: f64 = 30.0 * 86_400.0;

@@ -4,10 +4,9 @@ use std::fmt;
 
 use serde::Serialize;
 
-use super::Authorizer;
+use super::{Account, backoff, login};
 use crate::error::{Error, LoginReason, Result};
-use crate::store::Summary;
-use crate::text::excerpt;
+use crate::store::{Grant, Record};
 use crate::{Auth, Flow};
 
 /// One row of `mcp-grant list`. It holds no secret.
@@ -65,53 +64,54 @@ impl fmt::Display for State {
     }
 }
 
-impl Authorizer {
-    pub(crate) fn status(&self) -> Status {
-        self.sweep_detached_login();
-        let settings = self.settings();
-        let summary = if settings.uses_oauth() { self.store().summary() } else { Ok(None) };
-        let state = match &summary {
-            _ if !settings.enabled => Ok(State::Disabled),
-            Err(error) => Err(error.clone()),
-            Ok(Some(summary)) => self.state_of(summary),
-            Ok(None) if settings.uses_oauth() && settings.oauth.flow == Flow::ClientCredentials => Ok(State::Renewable),
-            Ok(None) if settings.auth == Auth::OAuth => Err(self.logged_out()),
-            Ok(None) => Ok(State::Static),
-        };
-        let summary = summary.ok().flatten();
-        let summary = summary.as_ref();
-        Status {
-            name: self.name().to_owned(),
-            url: Some(self.http().redactor().place(&settings.url)),
-            state: state
-                .clone()
-                .unwrap_or_else(|error| if error.needs_login() { State::NeedsLogin } else { State::Broken }),
-            expires_at: summary.and_then(|summary| summary.access.expires_at()).map(|end| end as i64),
-            issuer: summary.and_then(|summary| summary.pin.authority()).map(|pinned| excerpt(&pinned.issuer)),
-            scope: summary.and_then(|summary| summary.granted_scope.parameter()).map(|scope| excerpt(&scope)),
-            problem: state.err().map(|error| self.http().redactor().error(error).to_string()),
-        }
+pub(crate) async fn status(account: &Account) -> Status {
+    login::sweep_detached(account).await;
+    let (settings, redactor) = (&account.settings, account.http.redactor());
+    let record = if settings.uses_oauth() { account.store.read().await } else { Ok(Record::default()) };
+    let state = match settings.enabled {
+        true => record.as_ref().map_err(Error::clone).and_then(|record| state(account, record)),
+        false => Ok(State::Disabled),
+    };
+    let grant = record.as_ref().ok().and_then(|record| record.grant().ok()?);
+    Status {
+        name: account.name.to_string(),
+        url: Some(redactor.place(&settings.url)),
+        state: state
+            .clone()
+            .unwrap_or_else(|error| if error.needs_login() { State::NeedsLogin } else { State::Broken }),
+        expires_at: grant.and_then(|grant| grant.access().expires_at()).map(|end| end as i64),
+        issuer: grant.and_then(|grant| grant.pin().authority()).map(|pinned| redactor.excerpt(&pinned.issuer)),
+        scope: grant.and_then(|grant| grant.scope().parameter()).map(|scope| redactor.excerpt(&scope)),
+        problem: state.err().map(|error| redactor.error(error).to_string()),
     }
+}
 
-    pub(crate) fn lacks_refresh_token(&self) -> bool {
-        let is_finite = |summary: Summary| !summary.is_refreshable && summary.access.expires_at().is_some();
-        self.settings().uses_oauth()
-            && self.settings().oauth.flow != Flow::ClientCredentials
-            && self.store().summary().ok().flatten().is_some_and(is_finite)
-    }
+pub(crate) async fn lacks_refresh_token(account: &Account) -> bool {
+    let is_finite = |grant: &Grant| grant.refresh_fingerprint().is_none() && grant.access().expires_at().is_some();
+    account.settings.uses_oauth()
+        && account.settings.oauth.flow != Flow::ClientCredentials
+        && account.store.read().await.is_ok_and(|record| record.grant().ok().flatten().is_some_and(is_finite))
+}
 
-    fn state_of(&self, summary: &Summary) -> Result<State> {
-        self.require_url(summary.binding.as_ref().map(|binding| binding.url.as_str()))?;
-        let oauth = &self.settings().oauth;
-        let (reason, why) = match &summary.refusal {
-            Some(refusal) if self.is_final(refusal) => (LoginReason::RefreshDead, refusal.reason.as_str()),
-            _ if summary.is_set_aside => (LoginReason::IssuerChanged, "its issuer changed"),
-            _ if !summary.access.is_expired() => return Ok(State::Ready),
-            _ if oauth.flow == Flow::ClientCredentials => return Ok(State::Renewable),
-            _ if !summary.is_refreshable => (LoginReason::Expired, "its token has expired"),
-            _ if summary.has_client || oauth.client_id.is_some() => return Ok(State::Renewable),
-            _ => (LoginReason::ClientMissing, "the file with its client id is missing"),
-        };
-        Err(self.login_needed(reason, why))
-    }
+fn state(account: &Account, record: &Record) -> Result<State> {
+    let settings = &account.settings;
+    let is_machine = settings.uses_oauth() && settings.oauth.flow == Flow::ClientCredentials;
+    let grant = match record.grant()? {
+        Some(grant) => grant,
+        None if is_machine => return Ok(State::Renewable),
+        None if settings.auth == Auth::OAuth => return Err(account.logged_out()),
+        None => return Ok(State::Static),
+    };
+    account.require_url(grant.url())?;
+    let is_dead = grant.refusal.as_ref().is_some_and(|refusal| refusal.dead);
+    let (reason, why) = match backoff::bar(account, grant) {
+        Some((_, error)) if is_dead => return Err(error),
+        _ if grant.is_set_aside() => (LoginReason::IssuerChanged, "its issuer changed"),
+        _ if !grant.access().is_expired(account.now()) => return Ok(State::Ready),
+        _ if is_machine => return Ok(State::Renewable),
+        _ if grant.refresh_fingerprint().is_none() => (LoginReason::Expired, "its token has expired"),
+        _ if record.pinned_client(None).is_some() || settings.oauth.client_id.is_some() => return Ok(State::Renewable),
+        _ => (LoginReason::ClientMissing, "the file with its client id is missing"),
+    };
+    Err(account.login_needed(reason, why))
 }

@@ -1,5 +1,6 @@
 //! The directory that holds the configuration and the tokens.
 
+mod helper;
 #[cfg(feature = "rmcp")]
 mod rmcp;
 mod server;
@@ -7,14 +8,16 @@ mod server;
 use std::env;
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::SystemTime;
 
+pub use helper::{Helper, serve_as_helper};
 pub use server::Server;
 
 use crate::config::{self, Config, Edit};
 use crate::error::{Error, ErrorKind, Result, error};
 use crate::file;
-use crate::store::Store;
+use crate::store::{Files, Lease};
 use crate::text::without_bom;
 use crate::{Auth, Logout, Settings, Status};
 
@@ -23,6 +26,7 @@ use crate::{Auth, Logout, Settings, Status};
 pub struct Home {
     root: PathBuf,
     profile: Option<String>,
+    helper: Option<Arc<dyn Helper>>,
 }
 
 impl Home {
@@ -58,7 +62,7 @@ impl Home {
                 Config,
                 "{name:?} is not a profile name: use up to 64 of a-z, 0-9, _ and -, starting with a letter or digit"
             )),
-            profile => Ok(Self { root, profile }),
+            profile => Ok(Self { root, profile, helper: None }),
         }
     }
 
@@ -147,7 +151,7 @@ impl Home {
             Err(error) => Logout::NotRevoked(error),
         };
         if config.owns_files(name) {
-            self.store(name).fence(file::lock_deadline()).await?.erase()?;
+            Lease::take(&self.store(name), file::lock_deadline()).await?.erase().await?;
         }
         config::edit(&self.dir(), name, Edit::Remove)?;
         Ok(logout)
@@ -158,8 +162,8 @@ impl Home {
         self.set(name, &[("enabled".to_owned(), enabled.to_string())]).map(drop)
     }
 
-    pub(crate) fn store(&self, name: &str) -> Store {
-        Store::new(self.tokens_dir(), name)
+    pub(crate) fn store(&self, name: &str) -> Files {
+        Files::new(self.tokens_dir(), name)
     }
 
     pub(crate) fn tokens_dir(&self) -> PathBuf {

@@ -1,17 +1,22 @@
 //! The public face of one configured server.
 
 use std::fmt;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use http::{HeaderMap, Method};
 use reqwest::Response;
 
-use super::Home;
+use super::{Home, helper};
+use crate::clock;
 use crate::config::Settings;
 use crate::doctor::{self, Diagnosis};
 use crate::error::Result;
-use crate::grant::{Attempt, Authorizer, Credential, DeviceLogin, Listener, Logout, PendingLogin, Status};
+use crate::grant::{
+    self, Account, Attempt, Authorizer, Credential, DeviceLogin, Listener, Logout, PendingLogin, Status, login,
+};
 use crate::mcp::{self, Connection, Endpoint, Health};
+use crate::net::Http;
 use crate::secret::Secret;
 
 /// A remote MCP server with its stored login. Clones share their connections.
@@ -24,9 +29,19 @@ pub struct Server {
 impl Server {
     pub(super) fn new(home: Home, name: &str, settings: Settings) -> Self {
         let (its_home, its_name) = (home.clone(), name.to_owned());
-        let command = Box::new(move |verb: &str| its_home.command(verb, &its_name));
-        let authorizer = Authorizer::new(name, settings, home.store(name), command, mcp::probe);
-        Self { home, endpoint: Endpoint::new(authorizer) }
+        let settings = Arc::new(settings);
+        let account = Account {
+            name: name.into(),
+            store: Arc::new(home.store(name)),
+            http: Arc::new(Http::new(settings.clone())),
+            settings,
+            clock: clock::now,
+            command: Arc::new(move |verb| its_home.command(verb, &its_name)),
+            probe: mcp::probe,
+            delegate: helper::delegate(&home),
+            latest: Arc::default(),
+        };
+        Self { home, endpoint: Endpoint::new(Authorizer::new(account)) }
     }
 
     /// Its key in `mcp_servers`.
@@ -56,12 +71,12 @@ impl Server {
 
     /// Its state as the files show it. To ask the server itself, use [`Server::check`].
     pub fn status(&self) -> Status {
-        self.authorizer().status()
+        pollster::block_on(grant::status(self.account()))
     }
 
     /// Whether the stored token will expire with nothing to renew it.
     pub fn lacks_refresh_token(&self) -> bool {
-        self.authorizer().lacks_refresh_token()
+        pollster::block_on(grant::lacks_refresh_token(self.account()))
     }
 
     /// Makes a real call, refreshing if need be: the handshake, and then `tools/list`.
@@ -96,19 +111,19 @@ impl Server {
     ///
     /// If `oauth.redirect_uri` is not on loopback, it listens only if `oauth.redirect_port` is set too.
     pub async fn listen(&self) -> Result<Listener> {
-        self.redacted(self.authorizer().listen().await)
+        self.redacted(login::listen(self.account()).await)
     }
 
     /// The redirect URI that [`Server::listen`] would choose, for a login whose callback will be pasted.
     pub async fn redirect_uri(&self) -> Result<String> {
-        self.redacted(self.authorizer().redirect_uri().await)
+        self.redacted(login::redirect_uri(self.account()).await)
     }
 
     /// Discovers the issuer, registers if need be, and prepares the authorization request.
     ///
     /// The redirect URI must be https or on loopback. Stored credentials are left as they are.
     pub async fn begin_login(&self, redirect_uri: &str) -> Result<PendingLogin> {
-        self.redacted(self.authorizer().begin_login(redirect_uri).await)
+        self.redacted(login::begin(self.account(), redirect_uri).await)
     }
 
     /// Checks the callback's `state` and `iss`, exchanges its code, and saves the grant.
@@ -116,40 +131,40 @@ impl Server {
     /// The callback is the URL that the browser was sent to, or only its path and query, or only its query. It may
     /// be wrapped or escaped as pastes are. Follow with [`Server::check`] to see the token work.
     pub async fn finish_login(&self, pending: PendingLogin, callback: &str) -> Result<()> {
-        self.redacted(self.authorizer().finish_login(pending, callback).await)
+        self.redacted(login::finish(self.account(), pending, callback).await)
     }
 
     /// Keeps a pending login in a private file, for [`Server::finish_detached_login`] in a later process. It takes
     /// the place of any earlier one.
     pub fn detach_login(&self, pending: PendingLogin) -> Result<()> {
-        self.authorizer().detach_login(pending)
+        pollster::block_on(login::detach(self.account(), pending))
     }
 
     /// Finishes the login that was detached, and deletes its file. A stray callback leaves it pending.
     pub async fn finish_detached_login(&self, callback: &str) -> Result<()> {
-        self.redacted(self.authorizer().finish_detached_login(callback).await)
+        self.redacted(login::finish_detached(self.account(), callback).await)
     }
 
     /// Asks the issuer for a code to show to the user.
     pub async fn begin_device_login(&self) -> Result<DeviceLogin> {
-        self.redacted(self.authorizer().begin_device_login().await)
+        self.redacted(login::begin_on_device(self.account()).await)
     }
 
     /// Polls until the user has answered or the code has expired, and saves the grant.
     pub async fn finish_device_login(&self, device: DeviceLogin) -> Result<()> {
-        self.redacted(self.authorizer().finish_device_login(device).await)
+        self.redacted(login::finish_on_device(self.account(), device).await)
     }
 
     /// Gets and saves a token with the configured client's own credentials.
     ///
     /// With `oauth.flow: client_credentials`, every call does this by itself when it needs a token.
     pub async fn login_as_client(&self) -> Result<()> {
-        self.redacted(self.authorizer().login_as_client().await)
+        self.redacted(login::as_client(self.account()).await)
     }
 
     /// Deletes the tokens under the lock, so that no refresh can bring them back, and then revokes them.
     pub async fn logout(&self) -> Result<Logout> {
-        self.redacted(self.authorizer().logout().await)
+        self.redacted(login::logout(self.account()).await)
     }
 
     pub(crate) fn endpoint(&self) -> &Endpoint {
@@ -158,6 +173,10 @@ impl Server {
 
     pub(crate) fn authorizer(&self) -> &Authorizer {
         self.endpoint.authorizer()
+    }
+
+    pub(super) fn account(&self) -> &Account {
+        self.authorizer().account()
     }
 
     fn redacted<T>(&self, outcome: Result<T>) -> Result<T> {

@@ -71,7 +71,7 @@ impl Connection {
         let Some(session) = self.session.send_replace(None).filter(|session| session.id.is_some()) else { return };
         let token = match &self.credential {
             Credential::Fixed(token) => token.clone(),
-            Credential::Stored => self.endpoint.authorizer().unexpired_token(),
+            Credential::Stored => self.endpoint.authorizer().unexpired_token().await,
         };
         if token.is_some() || session.token.is_none() {
             let (credential, attempt, headers) = (Credential::Fixed(token), &mut Attempt::default(), session.headers());

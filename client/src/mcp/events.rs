@@ -91,9 +91,9 @@ impl Connection {
     /// Asking again would cost a refresh each time, so a stream that needs a login waits for one.
     async fn sit_out(&self, error: &Error) {
         tracing::debug!("{error}");
-        let stale = self.endpoint.authorizer().unexpired_token();
+        let stale = self.endpoint.authorizer().unexpired_token().await;
         while error.needs_login()
-            && self.endpoint.authorizer().unexpired_token().is_none_or(|token| Some(token) == stale)
+            && self.endpoint.authorizer().unexpired_token().await.is_none_or(|token| Some(token) == stale)
         {
             sleep(LOGIN_POLL).await;
         }

@@ -1,51 +1,48 @@
 //! HTTP for one server: where requests may go, and how much of an answer is read.
 
 mod address;
+mod cookies;
+mod proxy;
 mod reply;
+mod tls;
 
 use std::error::Error as _;
-use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
-use http::header::{ACCEPT, LOCATION};
-use http::{HeaderMap, Method, StatusCode};
-use reqwest::{Certificate, Identity, RequestBuilder, Response, redirect};
+use http::header::{ACCEPT, ACCEPT_ENCODING, LOCATION};
+use http::{HeaderMap, HeaderValue, Method, StatusCode};
+use reqwest::{ClientBuilder, RequestBuilder, Response, redirect};
 use tokio::time::timeout;
 use url::Url;
 
 use address::Boundary;
 pub(crate) use address::{is_loopback, is_secure};
+use cookies::Cookies;
 pub(crate) use reply::{Reply, has_media_type};
 
+use crate::Settings;
 use crate::error::{Error, ErrorKind, Result, error};
 use crate::redact::Redactor;
 use crate::text::origin;
-use crate::{Secret, Settings, Verification};
 
 pub(crate) struct Http {
     boundary: Arc<Boundary>,
     redactor: Redactor,
-    user_agent: String,
-    connect_timeout: Duration,
-    verification: Verification,
-    identity: Vec<PathBuf>,
+    cookies: Cookies,
+    settings: Arc<Settings>,
     /// One for each [`Route`], built on first use: loading the system's roots takes longer than a whole local call.
     clients: [OnceLock<Result<reqwest::Client>>; 3],
 }
 
 impl Http {
-    pub(crate) fn new(settings: &Settings) -> Self {
+    pub(crate) fn new(settings: Arc<Settings>) -> Self {
         Self {
-            boundary: Arc::new(Boundary::new(settings)),
-            redactor: Redactor::new(settings.headers.values().map(|value| {
-                Secret::new(String::from_utf8_lossy(value.as_bytes()).rsplit(' ').next().unwrap_or_default())
-            })),
-            user_agent: settings.oauth.user_agent.clone(),
-            connect_timeout: settings.connect_timeout,
-            verification: settings.ssl_verify.clone(),
-            identity: settings.client_cert.clone(),
+            boundary: Arc::new(Boundary::new(&settings)),
+            redactor: Redactor::new(settings.secrets()),
+            cookies: Cookies::of(&settings.url),
+            settings,
             clients: Default::default(),
         }
     }
@@ -81,13 +78,15 @@ impl Http {
     /// Sends a request, and returns when the answer's headers have come.
     pub(crate) async fn send(&self, request: RequestBuilder, url: &Url) -> Result<Response, Lost> {
         let (client, request) = request.build_split();
-        let request = request.map_err(|cause| error!(Config, "cannot make a request: {}", root_cause(&cause)))?;
+        let mut request = request.map_err(|cause| error!(Config, "cannot make a request: {}", root_cause(&cause)))?;
+        self.cookies.attach(url, request.headers_mut());
         let method = request.method().clone();
         let mut response = client
             .execute(request)
             .await
             .map_err(|cause| Lost { was_sent: !cause.is_connect(), error: transport_error(&cause, url) })?;
         tracing::debug!("{method} {} -> {}", self.redactor.place(url), response.status());
+        self.cookies.keep(url, response.headers());
         // For whoever makes a `Reply` of it.
         response.extensions_mut().insert(self.redactor.clone());
         Ok(response)
@@ -110,33 +109,25 @@ impl Http {
     }
 
     fn build(&self, route: Route) -> Result<reqwest::Client> {
-        let mut builder = reqwest::Client::builder()
-            .user_agent(&self.user_agent)
+        // Compression holds up an event stream, so none is asked for. What comes compressed all the same is decoded.
+        let uncompressed = HeaderMap::from_iter([(ACCEPT_ENCODING, HeaderValue::from_static("identity"))]);
+        let builder = reqwest::Client::builder()
+            .user_agent(&self.settings.oauth.user_agent)
+            .default_headers(uncompressed)
             .redirect(redirect::Policy::none())
             .retry(reqwest::retry::never())
-            .connect_timeout(self.connect_timeout)
+            .connect_timeout(self.settings.connect_timeout)
             .dns_resolver(self.boundary.clone());
-        // A proxy's loopback is not ours, and it would see tokens in the clear.
-        if route != Route::Remote {
-            builder = builder.no_proxy();
-        }
-        let unusable = |cause: reqwest::Error| error!(Config, "cannot set up HTTP or TLS: {}", root_cause(&cause));
-        builder = match &self.verification {
-            _ if route == Route::PlainLoopback => builder.tls_certs_only([]),
-            Verification::System => builder,
-            Verification::File(path) => {
-                builder.tls_certs_merge(Certificate::from_pem_bundle(&read_pem(path)?).map_err(unusable)?)
-            }
-            Verification::Off => {
-                tracing::warn!("ssl_verify is false, so anyone on the way can read this server's tokens");
-                builder.tls_danger_accept_invalid_certs(true)
-            }
+        let builder = match route {
+            Route::PlainLoopback => builder.tls_certs_only([]),
+            _ => builder.tls_backend_preconfigured(tls::config(&self.settings)?),
         };
-        if route != Route::PlainLoopback && !self.identity.is_empty() {
-            let files = self.identity.iter().map(|path| read_pem(path)).collect::<Result<Vec<_>>>()?;
-            builder = builder.identity(Identity::from_pem(&files.join(&b'\n')).map_err(unusable)?);
-        }
-        builder.build().map_err(unusable)
+        let builder = match route {
+            Route::Remote => proxy::from_environment()?.into_iter().fold(builder, ClientBuilder::proxy),
+            // A proxy's loopback is not ours, and it would see tokens in the clear.
+            _ => builder.no_proxy(),
+        };
+        builder.build().map_err(|cause| error!(Config, "cannot set up HTTP: {}", root_cause(&cause)))
     }
 }
 
@@ -208,7 +199,9 @@ pub(crate) fn transport_error(error: &reqwest::Error, url: &Url) -> Error {
     match (error.is_connect(), cause.contains("certificate")) {
         (true, true) => Error::new(
             ErrorKind::Untrusted,
-            format!("cannot trust {place}: {cause}; if it uses a private CA, name that CA's file in `ssl_verify`"),
+            format!(
+                "cannot trust {place}: {cause}; if it is self-signed or from a private CA, `ssl_verify` must name that certificate's file"
+            ),
         ),
         (true, false) => error!(Unavailable, "cannot connect to {place}: {cause}"),
         (false, _) => error!(Unavailable, "the connection to {place} broke: {cause}"),
@@ -222,11 +215,6 @@ fn root_cause(error: &reqwest::Error) -> String {
 
 fn causes(error: &reqwest::Error) -> impl Iterator<Item = &(dyn std::error::Error + 'static)> {
     std::iter::successors(error.source(), |&cause| cause.source())
-}
-
-fn read_pem(path: &Path) -> Result<Vec<u8>> {
-    let pem = crate::file::read_file(path, 4 << 20).map_err(|cause| error!(Config, "{cause}"))?;
-    pem.ok_or_else(|| error!(Config, "the certificate file {} does not exist", path.display()))
 }
 
 pub(crate) const MOST_REDIRECTS: usize = 5;

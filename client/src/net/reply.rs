@@ -80,6 +80,7 @@ impl Reply {
 
     pub(crate) fn is_html(&self) -> bool {
         self.members.is_none()
+            && !self.body.is_empty()
             && (has_media_type(&self.headers, "text/html") || self.body.trim_ascii_start().starts_with(b"<"))
     }
 

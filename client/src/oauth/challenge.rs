@@ -3,15 +3,19 @@
 use http::header::WWW_AUTHENTICATE;
 use http::{HeaderMap, HeaderValue};
 
+use serde::{Deserialize, Serialize};
+
 use super::Scopes;
 use crate::error::Error;
+use crate::net::Reply;
 
 /// What the Bearer challenges of one response say. All of it is optional: a bare 401 is a challenge too.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Challenge {
     pub(crate) resource_metadata: Option<String>,
     pub(crate) scope: Scopes,
-    pub(crate) error: Option<String>,
+    error: Option<String>,
+    error_description: Option<String>,
 }
 
 impl Challenge {
@@ -36,6 +40,16 @@ impl Challenge {
             resource_metadata: first("resource_metadata"),
             scope: Scopes::parse(&first("scope").unwrap_or_default()),
             error: first("error"),
+            error_description: first("error_description"),
+        }
+    }
+
+    /// The server's reason for the reply that carried this challenge. Some give it in the header alone.
+    pub(crate) fn complaint(&self, reply: &Reply) -> String {
+        let words: Vec<_> = [&self.error, &self.error_description].into_iter().flatten().cloned().collect();
+        match words.is_empty() || (reply.members.is_some() && self.error_description.is_none()) {
+            true => reply.complaint(),
+            false => format!("HTTP {}, {}", reply.status.as_u16(), reply.redactor.excerpt(&words.join(": "))),
         }
     }
 

@@ -13,7 +13,6 @@ use serde_json::json;
 use url::form_urlencoded;
 
 use super::{Metadata, Scopes, lenient};
-use crate::clock::now;
 use crate::error::{Result, error};
 use crate::net::{Http, Lost, Reply};
 use crate::secret::unguessable;
@@ -44,19 +43,24 @@ pub(crate) struct Client {
 }
 
 impl Client {
-    /// The pre-registered client, if the user gave one.
-    pub(crate) fn configured(settings: &OAuthSettings, metadata: &Metadata) -> Option<Self> {
+    /// The pre-registered client, if the user gave one. Where nothing says how it authenticates, it keeps to the way
+    /// that worked when it was `stored`.
+    pub(crate) fn configured(settings: &OAuthSettings, metadata: &Metadata, stored: Option<&Self>) -> Option<Self> {
         let mut client = Self {
             client_id: settings.client_id.clone()?,
             client_secret: settings.client_secret.clone(),
             ..Self::default()
         };
+        let is_unstated = metadata.token_endpoint_auth_methods_supported.is_empty() && settings.private_key.is_none();
+        let stored = stored.filter(|stored| is_unstated && stored.client_id == client.client_id);
+        let proven = stored.and_then(|stored| stored.token_endpoint_auth_method.clone());
+        client.token_endpoint_auth_method = proven.filter(|method| method.starts_with("client_secret_"));
         client.token_endpoint_auth_method = Some(client.auth_method(settings, metadata).name().to_owned());
         Some(client)
     }
 
-    pub(crate) fn has_expired(&self) -> bool {
-        self.client_secret_expires_at.is_some_and(|end| end != 0 && end as f64 <= now())
+    pub(crate) fn has_expired(&self, now: f64) -> bool {
+        self.client_secret_expires_at.is_some_and(|end| end != 0 && end as f64 <= now)
     }
 
     pub(super) fn auth_method(&self, settings: &OAuthSettings, metadata: &Metadata) -> AuthMethod {
@@ -73,11 +77,14 @@ impl Client {
 }
 
 impl AuthMethod {
-    /// The form is preferred, since servers disagree on whether Basic credentials come with a `client_id`.
+    /// The form is preferred, since servers disagree on whether Basic credentials come with a `client_id`. Metadata
+    /// that lists no method means Basic (RFC 8414 §2).
     pub(super) fn for_a_secret(metadata: &Metadata) -> Self {
-        match (Self::ClientSecretPost.is_listed(metadata), Self::ClientSecretBasic.is_listed(metadata)) {
-            (false, true) => Self::ClientSecretBasic,
-            _ => Self::ClientSecretPost,
+        let has_basic =
+            Self::ClientSecretBasic.is_listed(metadata) || metadata.token_endpoint_auth_methods_supported.is_empty();
+        match has_basic && !Self::ClientSecretPost.is_listed(metadata) {
+            true => Self::ClientSecretBasic,
+            false => Self::ClientSecretPost,
         }
     }
 
@@ -105,14 +112,15 @@ impl AuthMethod {
 pub(crate) struct Caller<'a> {
     pub(crate) http: &'a Http,
     pub(crate) settings: &'a OAuthSettings,
-    pub(crate) metadata: &'a Metadata,
     pub(crate) client: &'a Client,
+    pub(crate) now: f64,
 }
 
 impl Caller<'_> {
     /// Posts the fields that have a value, with the client's credentials. It follows no redirect.
     pub(crate) async fn post(
         self,
+        issuer: &Metadata,
         endpoint: &str,
         fields: &[(&str, Option<&str>)],
         patience: Duration,
@@ -122,7 +130,7 @@ impl Caller<'_> {
         let mut form: Vec<_> = fields.iter().filter_map(|(name, value)| Some((*name, (*value)?))).collect();
         let reveal = |secret| self.http.redactor().reveal(secret);
         let (id, secret) = (self.client.client_id.as_str(), self.client.client_secret.as_ref().map(reveal));
-        let method = self.client.auth_method(self.settings, self.metadata);
+        let method = self.client.auth_method(self.settings, issuer);
         if method != AuthMethod::ClientSecretBasic || self.settings.basic_with_client_id {
             form.push(("client_id", id));
         }
@@ -136,7 +144,7 @@ impl Caller<'_> {
                 request = request.header(AUTHORIZATION, format!("Basic {}", self.http.redactor().reveal(&credentials)));
             }
             (AuthMethod::PrivateKeyJwt, _) => {
-                assertion = self.assertion()?;
+                assertion = self.assertion(issuer)?;
                 form.push(("client_assertion_type", "urn:ietf:params:oauth:client-assertion-type:jwt-bearer"));
                 form.push(("client_assertion", reveal(&assertion)));
             }
@@ -145,8 +153,8 @@ impl Caller<'_> {
         self.http.exchange(request.form(&form), &url, patience).await
     }
 
-    /// The audience is the issuer, not an endpoint that its metadata could point anywhere.
-    fn assertion(self) -> Result<Secret> {
+    /// The audience is the issuer unless the user says otherwise, not an endpoint that its metadata could point anywhere.
+    fn assertion(self, issuer: &Metadata) -> Result<Secret> {
         let unusable = || error!(Config, "`oauth.private_key` must be a PEM key that fits `oauth.signing_algorithm`");
         let pem = self.settings.private_key.as_ref().ok_or_else(unusable)?.expose().as_bytes();
         let (key, usual) = (EncodingKey::from_ec_pem(pem).map(|key| (key, Algorithm::ES256)))
@@ -154,11 +162,13 @@ impl Caller<'_> {
             .or_else(|_| EncodingKey::from_ed_pem(pem).map(|key| (key, Algorithm::EdDSA)))
             .map_err(|_| unusable())?;
         let algorithm = self.settings.signing_algorithm.as_deref().map_or(Ok(usual), Algorithm::from_str);
-        let (id, issued) = (&self.client.client_id, now() as u64);
+        let (id, issued) = (&self.client.client_id, self.now as u64);
+        let audience = self.settings.assertion_audience.as_ref().unwrap_or(&issuer.issuer);
         let claims = json!({
-            "iss": id, "sub": id, "aud": self.metadata.issuer, "jti": unguessable(), "iat": issued, "exp": issued + 300,
+            "iss": id, "sub": id, "aud": audience, "jti": unguessable(), "iat": issued, "exp": issued + 300,
         });
-        let signed = algorithm.and_then(|algorithm| jsonwebtoken::encode(&Header::new(algorithm), &claims, &key));
+        let header = |algorithm| Header { kid: self.settings.key_id.clone(), ..Header::new(algorithm) };
+        let signed = algorithm.and_then(|algorithm| jsonwebtoken::encode(&header(algorithm), &claims, &key));
         signed.map(Secret::new).map_err(|_| unusable())
     }
 }

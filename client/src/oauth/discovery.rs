@@ -13,7 +13,6 @@ use crate::Settings;
 use crate::error::{Error, Result, error};
 use crate::net::{self, Http, Reply};
 use crate::revision::VERSION_HEADER;
-use crate::text::excerpt;
 
 pub(crate) struct Discovery<'a> {
     pub(crate) http: &'a Http,
@@ -29,6 +28,7 @@ pub(crate) struct Discovered {
 }
 
 /// Protected resource metadata that has been checked against the server's URL.
+#[derive(Clone)]
 pub(crate) struct Resource {
     pub(crate) id: String,
     pub(crate) authorization_servers: Vec<String>,
@@ -54,7 +54,7 @@ impl Discovery<'_> {
                     let authority = Authority { listed_as: entry.clone(), issuer: metadata.issuer.clone() };
                     return Ok(Discovered { resource: Some(resource), authority, metadata });
                 }
-                Ok(None) => trouble.get_or_insert(error!(Protocol, "{} publishes no OAuth metadata", excerpt(entry))),
+                Ok(None) => trouble.get_or_insert(self.no_metadata(entry)),
                 Err(error) => trouble.get_or_insert(error),
             };
         }
@@ -64,7 +64,8 @@ impl Discovery<'_> {
     /// Nothing means that the server publishes none, as opposed to one that is unreachable or wrong.
     pub(crate) async fn resource(&self, pointer: Option<&str>) -> Result<Option<Resource>> {
         let server = &self.settings.url;
-        let pointer = pointer.map(|pointer| server.join(pointer).map_err(|_| not_a_url(pointer))).transpose()?;
+        let pointer =
+            pointer.map(|pointer| server.join(pointer).map_err(|_| not_a_url(&self.excerpt(pointer)))).transpose()?;
         // A document that is rejected ends the search, so its error travels inside the value.
         let judge = |url: &Url, members| Ok(self.judge_resource(url, members).transpose());
         if let Some(found) = self.search("resource metadata", pointer.clone(), judge).await? {
@@ -86,12 +87,7 @@ impl Discovery<'_> {
 
     /// The metadata of the server listed as `entry`, if it publishes any, and `is_expected` accepts its `issuer`.
     pub(crate) async fn metadata(&self, entry: &str, is_expected: impl Fn(&str) -> bool) -> Result<Option<Metadata>> {
-        let base = self.http.vet("authorization server", entry)?;
-        let path = base.path().trim_end_matches('/');
-        let mut urls = vec![well_known(&base, "oauth-authorization-server", path)];
-        urls.push(well_known(&base, "openid-configuration", path));
-        urls.push(with_path(&base, &format!("{path}/.well-known/openid-configuration")));
-        urls.dedup();
+        let urls = metadata_urls(&self.http.vet("authorization server", entry)?);
         let judge = |url: &Url, members: Map<String, Value>| {
             if !["issuer", "token_endpoint", "authorization_endpoint"].iter().any(|key| members.contains_key(*key)) {
                 return Ok(None);
@@ -102,8 +98,8 @@ impl Discovery<'_> {
             if is_expected(&metadata.issuer) {
                 return Ok(Some(metadata));
             }
-            let expected = excerpt(self.settings.oauth.issuer.as_deref().unwrap_or(entry));
-            let (url, claimed) = (self.place(url), excerpt(&metadata.issuer));
+            let expected = self.excerpt(self.settings.oauth.issuer.as_deref().unwrap_or(entry));
+            let (url, claimed) = (self.place(url), self.excerpt(&metadata.issuer));
             Err(error!(
                 Untrusted,
                 "the metadata at {url} names the issuer {claimed:?} in place of {expected:?}; \
@@ -112,6 +108,13 @@ impl Discovery<'_> {
             .advising("oauth.issuer", &claimed))
         };
         self.search("server metadata", urls, judge).await
+    }
+
+    fn no_metadata(&self, entry: &str) -> Error {
+        let tried = Url::parse(entry).map(|base| metadata_urls(&base)).unwrap_or_default();
+        let tried = tried.iter().map(Url::path).collect::<Vec<_>>().join(", ");
+        let (entry, tried) = (self.excerpt(entry), self.excerpt(&tried));
+        error!(Protocol, "{entry} publishes no OAuth metadata; its operator has to serve that at one of {tried}")
     }
 
     /// Revision 2025-03-26, where the MCP server's origin is the issuer.
@@ -147,8 +150,9 @@ impl Discovery<'_> {
             .map_err(|_| error!(Protocol, "{found_at} is not resource metadata"))?;
         let configured = self.settings.oauth.resource.as_ref();
         let is_ours = |id: &&String| names_server(id, &self.settings.url) || Some(*id) == configured;
-        let Some(id) = document.resource.iter().find(is_ours) else {
-            let Some(claimed) = document.resource.first().map(|id| excerpt(id)) else {
+        let own = self.settings.oauth.trust_prm_resource.then(|| canonical(&self.settings.url));
+        let Some(id) = document.resource.iter().find(is_ours).or(own.as_ref()) else {
+            let Some(claimed) = document.resource.first().map(|id| self.excerpt(id)) else {
                 return Err(error!(Protocol, "the resource metadata at {found_at} has no `resource`"));
             };
             return Err(error!(
@@ -227,6 +231,10 @@ impl Discovery<'_> {
         self.settings.protocol.first_revision(None)
     }
 
+    fn excerpt(&self, text: &str) -> String {
+        self.http.redactor().excerpt(text)
+    }
+
     fn place(&self, url: &Url) -> String {
         self.http.redactor().place(url)
     }
@@ -257,6 +265,15 @@ fn names_server(id: &str, server: &Url) -> bool {
         && below.is_some_and(|below| below.is_empty() || below.starts_with('/'))
 }
 
+/// The three places that MCP names, and then the one that some issuers use when they are mounted below a path.
+fn metadata_urls(issuer: &Url) -> Vec<Url> {
+    let (documents, path) =
+        (["oauth-authorization-server", "openid-configuration"], issuer.path().trim_end_matches('/'));
+    let inserted = documents.map(|document| well_known(issuer, document, path));
+    let appended = documents.map(|document| with_path(issuer, &format!("{path}/.well-known/{document}")));
+    inserted.into_iter().chain(appended.into_iter().rev().filter(|_| !path.is_empty())).collect()
+}
+
 fn well_known(base: &Url, document: &str, path: &str) -> Url {
     with_path(base, &format!("/.well-known/{document}{}", path.trim_end_matches('/')))
 }
@@ -270,8 +287,8 @@ fn with_path(base: &Url, path: &str) -> Url {
 }
 
 fn not_a_url(pointer: &str) -> Error {
-    error!(Protocol, "the server's resource_metadata {:?} is not a URL", excerpt(pointer))
+    error!(Protocol, "the server's resource_metadata {pointer:?} is not a URL")
 }
 
 const PATIENCE: Duration = Duration::from_secs(10);
-const MOST_ISSUERS: usize = 5;
+pub(crate) const MOST_ISSUERS: usize = 5;

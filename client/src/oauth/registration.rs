@@ -13,20 +13,20 @@ use crate::net::{self, Http, Reply};
 use crate::{AuthMethod, OAuthSettings};
 
 /// What a login is going to ask of its client.
-pub(crate) struct Wish<'a> {
+pub(crate) struct Needs<'a> {
     /// Absent in the device flow.
     pub(crate) redirect_uri: Option<&'a str>,
     pub(crate) scope: &'a Scopes,
 }
 
-impl Wish<'_> {
+impl Needs<'_> {
     /// Some servers hold a client to its loopback port, and some to the scopes that it registered with.
-    pub(crate) fn is_met_by(&self, client: &Client) -> bool {
+    pub(crate) fn are_met_by(&self, client: &Client, now: f64) -> bool {
         let has_flow = match self.redirect_uri {
             Some(uri) => client.redirect_uris.iter().any(|registered| registered == uri),
             None => has_device_grant(client),
         };
-        has_flow && !client.has_expired() && (client.scope.is_empty() || client.scope.covers(self.scope))
+        has_flow && !client.has_expired(now) && (client.scope.is_empty() || client.scope.covers(self.scope))
     }
 
     /// Even a device's client gets one, since Hermes cannot read a registration without.
@@ -39,7 +39,7 @@ pub(crate) async fn register(
     http: &Http,
     settings: &OAuthSettings,
     at: &Discovered,
-    wish: &Wish<'_>,
+    needs: &Needs<'_>,
 ) -> Result<Client> {
     let Some(endpoint) = &at.metadata.registration_endpoint else {
         let document = match at.metadata.client_id_metadata_document_supported {
@@ -54,18 +54,18 @@ pub(crate) async fn register(
     let url = http.vet("registration endpoint", endpoint)?;
     let method = wanted_method(settings, &at.metadata);
     let mut grant_types = vec!["authorization_code", "refresh_token"];
-    grant_types.extend(wish.redirect_uri.is_none().then_some(DEVICE_GRANT));
-    let is_web = wish.redirect_uri.and_then(|uri| Url::parse(uri).ok()).is_some_and(|uri| !net::is_loopback(&uri));
+    grant_types.extend(needs.redirect_uri.is_none().then_some(DEVICE_GRANT));
+    let is_web = needs.redirect_uri.and_then(|uri| Url::parse(uri).ok()).is_some_and(|uri| !net::is_loopback(&uri));
     let mut request = json!({
         "client_name": settings.client_name,
         "application_type": settings.application_type.as_deref().unwrap_or(if is_web { "web" } else { "native" }),
-        "redirect_uris": wish.redirect_uris(),
+        "redirect_uris": needs.redirect_uris(),
         "grant_types": grant_types,
         "response_types": ["code"],
         "token_endpoint_auth_method": method.name(),
     });
     let without_scope = request.clone();
-    let mut scope = wish.scope.clone();
+    let mut scope = needs.scope.clone();
     if let Some(scope) = scope.parameter() {
         request["scope"] = scope.into();
     }
@@ -81,7 +81,7 @@ pub(crate) async fn register(
         return Err(refusal(&reply));
     };
 
-    if wish.redirect_uri.is_none() && !client.grant_types.is_empty() && !has_device_grant(&client) {
+    if needs.redirect_uri.is_none() && !client.grant_types.is_empty() && !has_device_grant(&client) {
         return Err(error!(
             Refused,
             "{} will not register a client for the device flow; {PRE_REGISTER}",
@@ -96,7 +96,7 @@ pub(crate) async fn register(
     Ok(Client {
         client_secret: client.client_secret.filter(|_| method != AuthMethod::None),
         token_endpoint_auth_method: Some(method.name().to_owned()),
-        redirect_uris: if client.redirect_uris.is_empty() { wish.redirect_uris() } else { client.redirect_uris },
+        redirect_uris: if client.redirect_uris.is_empty() { needs.redirect_uris() } else { client.redirect_uris },
         grant_types: match client.grant_types.is_empty() {
             true => grant_types.into_iter().map(str::to_owned).collect(),
             false => client.grant_types,
@@ -145,6 +145,7 @@ fn refusal(reply: &Reply) -> Error {
     let advice = match reply.status.as_u16() {
         _ if reply.is_transient() => return failure,
         401 => "if you have an initial access token, set `oauth.registration_token`; or else ",
+        300..=399 => "a registration follows no redirect to another origin, so the issuer's metadata is out of date; ",
         _ if reply.complaint().to_lowercase().contains("redirect") => {
             "try `oauth.redirect_host: localhost` or `oauth.redirect_uri`; or else "
         }

@@ -2,27 +2,70 @@
 
 use std::time::Duration;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{Caller, Scopes, lenient};
+use super::{Caller, Metadata, Scopes, lenient};
 use crate::Secret;
 use crate::error::{Error, ErrorKind, Result, error};
 use crate::net::Reply;
 use crate::text::excerpt;
 
+/// A refresh token, which can go nowhere but to this issuer's token endpoint. Only a lease has one to give.
+pub(crate) struct RefreshToken<'a> {
+    token: &'a Secret,
+    issuer: &'a Metadata,
+}
+
+impl<'a> RefreshToken<'a> {
+    pub(crate) fn new(token: &'a Secret, issuer: &'a Metadata) -> Self {
+        Self { token, issuer }
+    }
+}
+
+type Fields<'a> = [(&'a str, Option<&'a str>)];
+
 impl Caller<'_> {
+    pub(crate) async fn refresh(self, token: RefreshToken<'_>, step: &str, more: &Fields<'_>) -> TokenReply {
+        let value = self.http.redactor().reveal(token.token);
+        let own = [("grant_type", Some("refresh_token")), ("refresh_token", Some(value))];
+        self.request_token(token.issuer, step, &[&own, more].concat()).await
+    }
+
     /// `step` names the request in messages.
-    pub(crate) async fn request_token(self, step: &str, fields: &[(&str, Option<&str>)]) -> TokenReply {
-        match self.post(&self.metadata.token_endpoint, fields, PATIENCE).await {
+    pub(crate) async fn request_token(self, issuer: &Metadata, step: &str, fields: &Fields<'_>) -> TokenReply {
+        let reply = match self.post(issuer, &issuer.token_endpoint, fields, TOKEN_PATIENCE).await {
             Ok(reply) => TokenReply::of(&reply, step, self.settings.token_type.as_deref()),
             Err(lost) if lost.was_sent => TokenReply::Unknown(lost.error),
-            Err(lost) => TokenReply::Transient { error: lost.error, retry_after: None },
+            Err(lost) => TokenReply::Transient { code: None, error: lost.error, retry_after: None },
+        };
+        match reply {
+            TokenReply::Refused { code, error } => {
+                let error = error!(Refused, "{error}{}", self.advice(code.as_deref()));
+                TokenReply::Refused { code, error }
+            }
+            reply => reply,
+        }
+    }
+
+    /// What gets past the vendors who are known to give this error to a correct request.
+    fn advice(self, code: Option<&str>) -> &'static str {
+        match code {
+            Some("invalid_target") => " (see `oauth.resource` and `oauth.send_resource`)",
+            Some("invalid_scope") => " (see `oauth.scope` and `oauth.refresh_scope`)",
+            Some("invalid_request") => " (some servers need `oauth.send_resource` or `oauth.refresh_scope`)",
+            Some("invalid_client") if self.client.client_secret.is_none() && self.settings.client_id.is_none() => {
+                " (the issuer seems to have forgotten the client; a login registers a new one)"
+            }
+            Some("invalid_client") => {
+                " (see `oauth.client_secret`, `oauth.token_endpoint_auth_method` and `oauth.basic_with_client_id`)"
+            }
+            _ => "",
         }
     }
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum TokenReply {
     Issued(Issued),
     /// A success whose access token cannot be used. The old refresh token may be spent all the same.
@@ -30,13 +73,14 @@ pub(crate) enum TokenReply {
         error: Error,
         refresh_token: Option<Secret>,
     },
-    /// The server said no, with this `error` member if it gave one.
+    /// The server said no, with this OAuth error code if it gave one.
     Refused {
         code: Option<String>,
         error: Error,
     },
     /// The request was not acted on, or not by the issuer, and may work later.
     Transient {
+        code: Option<String>,
         error: Error,
         retry_after: Option<u64>,
     },
@@ -44,7 +88,7 @@ pub(crate) enum TokenReply {
     Unknown(Error),
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Issued {
     pub(crate) access_token: Secret,
     pub(crate) refresh_token: Option<Secret>,
@@ -66,10 +110,11 @@ impl TokenReply {
 
     /// The `error` member is read before the status, because vendors send errors under any status.
     fn of(reply: &Reply, step: &str, also_bearer: Option<&str>) -> Self {
-        let code = reply.text("error");
-        let transient = |error| Self::Transient { error, retry_after: reply.retry_after() };
+        let code = reply.text("error").filter(|text| is_error_code(text));
+        let transient =
+            |error| Self::Transient { code: code.map(str::to_owned), error, retry_after: reply.retry_after() };
         let refused = || {
-            let what = format!("{step} at {} got {}{}", reply.place(), reply.complaint(), advice(code));
+            let what = format!("{step} at {} got {}", reply.place(), reply.complaint());
             Self::Refused { code: code.map(str::to_owned), error: Error::new(ErrorKind::Refused, what) }
         };
         match (code, reply.status.as_u16()) {
@@ -78,7 +123,11 @@ impl TokenReply {
                 transient(Error::new(ErrorKind::Unavailable, reply.failure(step).to_string()))
             }
             _ if reply.is_transient() || reply.status.is_redirection() => transient(reply.failure(step)),
+            (Some("invalid_client" | "access_denied" | "expired_token"), _) => refused(),
+            // The request has not found the token endpoint.
+            (_, 404 | 405 | 421) => transient(reply.failure(step)),
             (Some(_), _) => refused(),
+            (None, 200..300) if reply.text("error").is_some() => refused(),
             (None, 200..300) => match &reply.members {
                 Some(members) => Self::of_success(members, step, also_bearer),
                 None => Self::Unknown(reply.failure(step)),
@@ -140,21 +189,13 @@ struct Success {
     scope: Scopes,
 }
 
-/// The settings that get past the vendors who are known to give this error to a correct request.
-fn advice(code: Option<&str>) -> &'static str {
-    match code {
-        Some("invalid_target") => " (see `oauth.resource` and `oauth.send_resource`)",
-        Some("invalid_scope") => " (see `oauth.scope` and `oauth.refresh_scope`)",
-        Some("invalid_request") | None => " (some servers need `oauth.send_resource` or `oauth.refresh_scope`)",
-        Some("invalid_client") => {
-            " (see `oauth.client_secret`, `oauth.token_endpoint_auth_method` and `oauth.basic_with_client_id`)"
-        }
-        Some(_) => "",
-    }
+/// A gateway's `error` is a phrase such as `Not Found`.
+fn is_error_code(text: &str) -> bool {
+    text.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'_')
 }
 
-/// Long, because giving up early loses a token that is on its way. It ends just before a peer's wait for the lock.
-const PATIENCE: Duration = Duration::from_secs(55);
+/// Long, because giving up early loses a token that is on its way.
+pub(crate) const TOKEN_PATIENCE: Duration = Duration::from_secs(55);
 
 #[cfg(test)]
 mod tests {
@@ -180,6 +221,10 @@ mod tests {
             (403, "<html>blocked</html>", "Transient"),
             (403, r#"{"message":"Forbidden"}"#, "Transient"),
             (404, "Not Found", "Transient"),
+            (404, r#"{"message":"Not Found"}"#, "Transient"),
+            (404, r#"{"error":"not_found"}"#, "Transient"),
+            (404, r#"{"error":"invalid_client"}"#, "Refused { code: Some"),
+            (400, r#"{"error":"Bad Request"}"#, "Refused { code: None"),
             (200, r#"{"access_token":"a"#, "Unknown"),
             (200, "{}", "Unknown"),
             (200, r#"{"access_token":"a","token_type":"DPoP"}"#, "Unusable"),

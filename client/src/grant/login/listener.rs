@@ -17,7 +17,7 @@ use url::{Host, Url};
 use super::PendingLogin;
 use crate::Stray;
 use crate::error::{Result, error};
-use crate::grant::Authorizer;
+use crate::grant::Account;
 use crate::net::is_loopback;
 
 /// A redirect URI, with the loopback sockets that it leads to. Dropping it closes them.
@@ -33,53 +33,51 @@ pub struct Listener {
 /// A request's URL, and the way to answer it.
 type Visit = (String, oneshot::Sender<Result<(), Stray>>);
 
-impl Authorizer {
-    pub(crate) async fn listen(&self) -> Result<Listener> {
-        let oauth = &self.settings().oauth;
-        let (wanted, mut url) = self.configured_redirect()?;
-        let is_local = is_loopback(&url) && url.scheme() == "http";
-        let port = if is_local { url.port_or_known_default().unwrap_or_default() } else { oauth.redirect_port };
-        let busy =
-            |cause| error!(Config, "cannot listen for the redirect on port {port}: {cause}; see `oauth.redirect_port`");
+pub(crate) async fn listen(account: &Account) -> Result<Listener> {
+    let oauth = &account.settings.oauth;
+    let (wanted, mut url) = configured_redirect(account)?;
+    let is_local = is_loopback(&url) && url.scheme() == "http";
+    let port = if is_local { url.port_or_known_default().unwrap_or_default() } else { oauth.redirect_port };
+    let busy =
+        |cause| error!(Config, "cannot listen for the redirect on port {port}: {cause}; see `oauth.redirect_port`");
 
-        let sockets = match (is_local, port) {
-            (false, 0) => Vec::new(),
-            (true, 0) => self.bind_any(&url).await.map_err(busy)?,
-            _ => bind(&url, port).await.map_err(busy)?,
-        };
-        let bound = sockets.first().and_then(|socket| socket.local_addr().ok()).map(|address| address.port());
-        let redirect_uri = match is_local && port == 0 && url.set_port(bound).is_ok() {
-            true => url.into(),
-            false => wanted,
-        };
-        Ok(Listener::serve(redirect_uri, bound, sockets, is_local))
+    let sockets = match (is_local, port) {
+        (false, 0) => Vec::new(),
+        (true, 0) => bind_any(account, &url).await.map_err(busy)?,
+        _ => bind(&url, port).await.map_err(busy)?,
+    };
+    let bound = sockets.first().and_then(|socket| socket.local_addr().ok()).map(|address| address.port());
+    let redirect_uri = match is_local && port == 0 && url.set_port(bound).is_ok() {
+        true => url.into(),
+        false => wanted,
+    };
+    Ok(Listener::serve(redirect_uri, bound, sockets, is_local))
+}
+
+pub(crate) async fn redirect_uri(account: &Account) -> Result<String> {
+    match configured_redirect(account)? {
+        (_, url) if url.port() == Some(0) => Ok(listen(account).await?.redirect_uri),
+        (fixed, _) => Ok(fixed),
     }
+}
 
-    pub(crate) async fn redirect_uri(&self) -> Result<String> {
-        match self.configured_redirect()? {
-            (_, url) if url.port() == Some(0) => Ok(self.listen().await?.redirect_uri),
-            (fixed, _) => Ok(fixed),
-        }
-    }
+/// As it was written, since issuers compare it exactly, and parsed. Port 0 stands for any.
+fn configured_redirect(account: &Account) -> Result<(String, Url)> {
+    let oauth = &account.settings.oauth;
+    let host = if oauth.redirect_host == "::1" { "[::1]" } else { &oauth.redirect_host };
+    let text = oauth.redirect_uri.clone().unwrap_or_else(|| format!("http://{host}:{}/callback", oauth.redirect_port));
+    let url = Url::parse(&text).map_err(|_| error!(Config, "the redirect URI {text} is not a URL"))?;
+    Ok((text, url))
+}
 
-    /// As it was written, since issuers compare it exactly, and parsed. Port 0 stands for any.
-    fn configured_redirect(&self) -> Result<(String, Url)> {
-        let oauth = &self.settings().oauth;
-        let host = if oauth.redirect_host == "::1" { "[::1]" } else { &oauth.redirect_host };
-        let text =
-            oauth.redirect_uri.clone().unwrap_or_else(|| format!("http://{host}:{}/callback", oauth.redirect_port));
-        let url = Url::parse(&text).map_err(|_| error!(Config, "the redirect URI {text} is not a URL"))?;
-        Ok((text, url))
-    }
-
-    /// Some issuers hold a client to the port that it registered.
-    async fn bind_any(&self, url: &Url) -> io::Result<Vec<TcpListener>> {
-        let registered = self.store().client().ok().flatten().into_iter().flat_map(|client| client.redirect_uris);
-        let port = registered.filter_map(|uri| Url::parse(&uri).ok()).find(is_loopback).and_then(|uri| uri.port());
-        match bind(url, port.unwrap_or_default()).await {
-            Err(_) => bind(url, 0).await,
-            bound => bound,
-        }
+/// Some issuers hold a client to the port that it registered.
+async fn bind_any(account: &Account, url: &Url) -> io::Result<Vec<TcpListener>> {
+    let record = account.store.read().await.unwrap_or_default();
+    let registered = record.registration().into_iter().flat_map(|(client, _)| &client.redirect_uris);
+    let port = registered.filter_map(|uri| Url::parse(uri).ok()).find(is_loopback).and_then(|uri| uri.port());
+    match bind(url, port.unwrap_or_default()).await {
+        Err(_) => bind(url, 0).await,
+        bound => bound,
     }
 }
 

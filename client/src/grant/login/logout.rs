@@ -1,18 +1,17 @@
 //! Gives a grant up, here and at its issuer (RFC 7009).
 
-use std::time::Duration;
-
 use crate::error::{Error, Result, error};
-use crate::file;
-use crate::grant::Authorizer;
-use crate::store::Grant;
+use crate::file::lock_deadline;
+use crate::grant::Account;
+use crate::oauth::Revocable;
+use crate::store::{Lease, Record};
 
 /// How a logout went. In every case, no token is stored any more.
 #[derive(Clone, Debug)]
 pub enum Logout {
     /// There was nothing to give up.
     NotLoggedIn,
-    /// The issuer has revoked the grant.
+    /// The issuer has accepted the revocation. At some, an access token still works until it expires.
     Revoked,
     /// The issuer offers no revocation.
     Forgotten,
@@ -20,41 +19,31 @@ pub enum Logout {
     NotRevoked(Error),
 }
 
-impl Authorizer {
-    pub(crate) async fn logout(&self) -> Result<Logout> {
-        let grant = {
-            let fence = self.store().fence(file::lock_deadline()).await?;
-            let grant = fence.grant();
-            fence.forget_grant()?;
-            grant
-        };
-        self.store().note(|notes| notes.wanted_scope = Default::default());
-        Ok(match grant {
-            Ok(None) => Logout::NotLoggedIn,
-            Ok(Some(grant)) => self.revoke(&grant).await.unwrap_or_else(Logout::NotRevoked),
-            Err(_) => Logout::NotRevoked(error!(Store, "the stored files were damaged")),
-        })
+pub(crate) async fn logout(account: &Account) -> Result<Logout> {
+    let lease = Lease::take(&*account.store, lock_deadline()).await?;
+    let record = lease.record().clone();
+    let token = lease.surrender().await?;
+    // The tokens are gone from the store, so nothing may now stand in the way of their revocation.
+    if let Err(error) = account.store.remove_pending().await {
+        tracing::warn!("{error}");
     }
-
-    /// Only the issuer's stored metadata is trusted here: the server may name another issuer by now.
-    async fn revoke(&self, grant: &Grant) -> Result<Logout> {
-        let (Some(metadata), Some(authority)) = (&grant.metadata, grant.pin.authority()) else {
-            return Err(error!(Store, "the grant's issuer is not on record"));
-        };
-        let Some(endpoint) = &metadata.revocation_endpoint else { return Ok(Logout::Forgotten) };
-        let client = self.client_of(grant, metadata).ok_or_else(|| error!(Store, "the client file is missing"))?;
-        let access = grant.access();
-        let (token, hint) = match grant.refresh_token_for(&authority) {
-            Some(token) => (token, "refresh_token"),
-            None => (&access.token, "access_token"),
-        };
-        let fields = [("token", Some(self.http().redactor().reveal(token))), ("token_type_hint", Some(hint))];
-        let reply = self.caller(metadata, &client).post(endpoint, &fields, PATIENCE).await?;
-        match reply.status.is_success() && reply.text("error").is_none() {
-            true => Ok(Logout::Revoked),
-            false => Err(reply.failure("the revocation")),
-        }
-    }
+    account.note(|notes| notes.wanted_scope = Default::default()).await;
+    Ok(match record.grant() {
+        Ok(None) => Logout::NotLoggedIn,
+        Ok(Some(_)) => revoke(account, &record, token)
+            .await
+            .unwrap_or_else(|error| Logout::NotRevoked(account.http.redactor().error(error))),
+        Err(_) => Logout::NotRevoked(error!(Store, "the stored files were damaged")),
+    })
 }
 
-const PATIENCE: Duration = Duration::from_secs(10);
+/// Only the issuer's stored metadata is trusted here: the server may name another issuer by now.
+async fn revoke(account: &Account, record: &Record, token: Option<Revocable>) -> Result<Logout> {
+    let token = token.ok_or_else(|| error!(Store, "the grant's issuer is not on record"))?;
+    if token.issuer().revocation_endpoint.is_none() {
+        return Ok(Logout::Forgotten);
+    }
+    let client =
+        account.client_of(record, None, token.issuer()).ok_or_else(|| error!(Store, "the client file is missing"))?;
+    account.caller(&client).revoke(&token).await.map(|()| Logout::Revoked)
+}

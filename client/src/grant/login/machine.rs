@@ -1,33 +1,32 @@
-//! The client credentials grant, in which no person takes part.
+//! The client credentials grant, in which no person takes part. Nothing is spent, so it may be cancelled at any point.
 
-use crate::error::{Result, error};
-use crate::file;
-use crate::grant::Authorizer;
-use crate::oauth::Wish;
-use crate::store::{Access, Fence};
+use super::{discover, redeem};
+use crate::error::Result;
+use crate::file::lock_deadline;
+use crate::grant::Account;
+use crate::grant::refresh::Renewal;
+use crate::store::{Access, Lease};
 
-impl Authorizer {
-    pub(crate) async fn login_as_client(&self) -> Result<()> {
-        self.grant_to_client(&self.store().fence(file::lock_deadline()).await?).await.map(drop)
+pub(crate) async fn as_client(account: &Account) -> Result<()> {
+    let access = obtain(account, Lease::take(&*account.store, lock_deadline()).await?).await?;
+    account.remember(&access);
+    Ok(())
+}
+
+pub(in crate::grant) async fn renew_as_client(account: &Account, refused: Option<&Access>) -> Result<Renewal> {
+    let lease = Lease::take(&*account.store, lock_deadline()).await?;
+    let grant = lease.record().grant()?.filter(|grant| account.require_url(grant.url()).is_ok());
+    match grant.and_then(|grant| Renewal::adopting(grant, refused, account.now())) {
+        Some(adopted) => Ok(adopted),
+        None => obtain(account, lease).await.map(Renewal::Obtained),
     }
+}
 
-    /// Nothing is spent here, so it may be cancelled at any point.
-    pub(crate) async fn grant_to_client(&self, fence: &Fence) -> Result<Access> {
-        let (found, challenge) = self.discover().await?;
-        let Some(mut client) = self.pre_registered(&found)? else {
-            let needs = "`oauth.client_id`, with `oauth.client_secret` or `oauth.private_key`";
-            return Err(error!(Config, "the client credentials flow needs {needs}"));
-        };
-        let scope = self.scope_for(&found, challenge.as_ref());
-        client.redirect_uris = Wish { redirect_uri: None, scope: &scope }.redirect_uris();
-        let login = self.login_at(found, scope, client);
-        let scope = login.binding.requested_scope.parameter();
-        let fields = [
-            ("grant_type", Some("client_credentials")),
-            ("scope", scope.as_deref()),
-            ("resource", self.resource_of(&login.binding)),
-        ];
-        let reply = self.caller(&login.metadata, &login.client).request_token("the token request", &fields).await;
-        self.save_login_under(fence, &login, &reply.issued()?)
-    }
+async fn obtain(account: &Account, mut lease: Lease) -> Result<Access> {
+    let login = discover(account).await?.for_machine()?;
+    let (scope, resource) = (login.binding.requested_scope.parameter(), account.resource(Some(&login.binding)));
+    let fields =
+        [("grant_type", Some("client_credentials")), ("scope", scope.as_deref()), ("resource", resource.as_deref())];
+    let reply = account.caller(&login.client).request_token(&login.metadata, "the token request", &fields).await;
+    redeem::save(account, &mut lease, &login, &reply.issued()?, account.now()).await
 }
