@@ -4,6 +4,7 @@ mod args;
 mod browser;
 mod dashboard;
 mod helper;
+mod json;
 mod log;
 mod login;
 mod process;
@@ -115,13 +116,13 @@ fn print(text: impl AsRef<str>) -> anyhow::Result<Exit> {
     Ok(Exit::Done)
 }
 
-/// JSON leaves some of the characters that steer a terminal unescaped.
 fn print_json(value: &impl serde::Serialize) -> anyhow::Result<Exit> {
-    let mut text = serde_json::to_string_pretty(value)?;
-    while let Some(c) = text.chars().find(|c| ('\u{7f}'..='\u{9f}').contains(c)) {
-        text = text.replace(c, &format!("\\u{:04x}", u32::from(c)));
-    }
-    print(text)
+    print_json_text(&serde_json::to_string(value)?, |text| text)
+}
+
+fn print_json_text(json: &str, show: impl Fn(String) -> String) -> anyhow::Result<Exit> {
+    json::write_pretty(json, show, &mut io::BufWriter::new(io::stdout().lock()))?;
+    Ok(Exit::Done)
 }
 
 /// A remark for the person, on stderr, where a failure to write is no reason to stop.

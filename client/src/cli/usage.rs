@@ -1,12 +1,14 @@
 //! The commands that use a login: `test`, `doctor`, `token` and `call`.
 
+use std::collections::HashMap;
 use std::io::{self, Read};
 
 use anyhow::{Context, ensure};
 use mcp_grant::{Connection, Home, Server, printable};
-use serde_json::{Value, json};
+use serde_json::json;
+use serde_json::value::RawValue;
 
-use super::{Exit, print, print_json};
+use super::{Exit, print, print_json, print_json_text};
 
 pub(super) async fn test(home: &Home, name: &str, json: bool) -> anyhow::Result<Exit> {
     match async { home.server(name)?.check().await }.await {
@@ -56,35 +58,25 @@ pub(super) async fn call(server: Server, tool: &str, arguments: Option<&str>) ->
     };
     let limit = LONGEST_ARGUMENTS >> 20;
     ensure!((text.len() as u64) < LONGEST_ARGUMENTS, "the arguments are larger than the limit of {limit} MiB");
-    let arguments: Value =
+    let arguments: &RawValue =
         serde_json::from_str(text.trim_start_matches('\u{feff}')).context("the arguments are not JSON")?;
-    ensure!(arguments.is_object(), "the arguments must be a JSON object, such as {{\"name\": \"value\"}}");
+    ensure!(arguments.get().starts_with('{'), "the arguments must be a JSON object, such as {{\"name\": \"value\"}}");
 
     let connection = Connection::new(server.clone());
-    let result = connection.call_tool(tool, arguments).await;
+    let result = connection.call_tool_raw(tool, arguments).await;
     connection.close().await;
-    match result? {
-        // Some servers report a bad token as a tool's failure, and quote it.
-        failure if failure["isError"] == true => print_json(&without_secrets(failure, &server)).map(|_| Exit::Failed),
-        result => print_json(&result),
+    let result = result?;
+    let members: HashMap<String, &RawValue> = serde_json::from_str(result.get()).unwrap_or_default();
+    if members.get("isError").is_none_or(|flag| flag.get() != "true") {
+        return print_json_text(result.get(), |text| text);
     }
+    // Some servers report a bad token as a tool's failure, and quote it.
+    let clean = |text: String| text.lines().map(|line| server.redact(&printable(line))).collect::<Vec<_>>().join("\n");
+    print_json_text(result.get(), clean).map(|_| Exit::Failed)
 }
 
 pub(super) fn count_tools(count: usize) -> String {
     format!("{count} tool{}", if count == 1 { "" } else { "s" })
-}
-
-fn without_secrets(value: Value, server: &Server) -> Value {
-    match value {
-        Value::String(text) => {
-            text.lines().map(|line| server.redact(&printable(line))).collect::<Vec<_>>().join("\n").into()
-        }
-        Value::Array(items) => items.into_iter().map(|item| without_secrets(item, server)).collect(),
-        Value::Object(members) => {
-            members.into_iter().map(|(name, value)| (name, without_secrets(value, server))).collect()
-        }
-        plain => plain,
-    }
 }
 
 const LONGEST_ARGUMENTS: u64 = 128 << 20;

@@ -206,6 +206,11 @@ pub struct WatchedServer {
 }
 
 impl WatchedServer {
+    /// Its key in `mcp_servers`.
+    pub fn name(&self) -> &str {
+        self.server.name()
+    }
+
     /// The server as it is configured now. While the files cannot be understood, as in the middle of an edit, the
     /// last good settings hold.
     pub fn current(&mut self) -> Result<&Server> {

@@ -16,7 +16,7 @@ use rmcp::transport::streamable_http_client::{
 use rmcp_sse::Sse;
 
 use crate::error::error;
-use crate::mcp::{LARGEST_MESSAGE, SESSION_HEADER, events};
+use crate::mcp::{LARGEST_MESSAGE, Message, Refusal, SESSION_HEADER, events};
 use crate::net::{self, Reply};
 use crate::text::origin;
 use crate::{Error, Server};
@@ -40,11 +40,15 @@ impl Server {
         if let Some(session) = session {
             headers.insert(SESSION_HEADER, header(session)?);
         }
-        match self.send(method, headers, body).await? {
-            response if response.status() == StatusCode::NOT_FOUND && session.is_some() => {
-                Err(StreamableHttpError::SessionExpired)
-            }
-            response => Ok(response),
+        let response = self.send(method, headers, body.clone()).await?;
+        if response.status() != StatusCode::NOT_FOUND || session.is_none() {
+            return Ok(response);
+        }
+        // Told that the session has expired, rmcp sends the request again in a new one.
+        let reply = Reply::read(response).await?;
+        match Message::all_in(&body).all(|message| message.may_repeat_after(&reply, Refusal::Session)) {
+            true => Err(StreamableHttpError::SessionExpired),
+            false => Err(reply.failure("the request").into()),
         }
     }
 }

@@ -15,7 +15,7 @@ use crate::error::Result;
 use crate::grant::{
     self, Account, Attempt, Authorizer, Credential, DeviceLogin, Listener, Logout, PendingLogin, Status, login,
 };
-use crate::mcp::{self, Connection, Endpoint, Health};
+use crate::mcp::{self, Connection, Endpoint, Health, Request};
 use crate::net::Http;
 use crate::secret::Secret;
 
@@ -94,12 +94,14 @@ impl Server {
 
     /// Sends one request to the MCP endpoint with the configured headers and a live token.
     ///
-    /// On a 401 it refreshes under the lock and repeats the request. A 401 that no refresh cures, and a 403 for
+    /// On a 401 it refreshes under the lock and repeats the request, unless the 401 answers the id of a JSON-RPC
+    /// request that may so have been carried out. A 401 that no refresh cures, and a 403 for
     /// lack of scope, become [`LoginNeeded`](crate::ErrorKind::LoginNeeded); every other status is returned as it
     /// is. Redirects are followed within the server's origin only. There is no timeout, and it is safe to drop the
     /// future at any point: a refresh that has begun still finishes and is saved.
     pub async fn send(&self, method: Method, headers: HeaderMap, body: Bytes) -> Result<Response> {
-        self.redacted(self.endpoint.send(&Credential::Stored, &mut Attempt::default(), method, &headers, body).await)
+        let request = Request::new(method, headers, body);
+        self.redacted(self.endpoint.send(&Credential::Stored, &mut Attempt::default(), &request).await)
     }
 
     /// A live access token, refreshed under the lock if it is due.
@@ -193,6 +195,6 @@ impl fmt::Debug for Server {
 impl Connection {
     /// Sends nothing yet.
     pub fn new(server: Server) -> Self {
-        Self::with(server.endpoint, Credential::Stored, None)
+        Self::with(server.endpoint, Credential::Stored)
     }
 }

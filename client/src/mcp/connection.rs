@@ -1,175 +1,221 @@
 //! Carries messages to a server, over whatever session it currently takes.
 
-use std::sync::Arc;
+use std::collections::VecDeque;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::{ACCEPT, CONTENT_TYPE};
-use http::{HeaderMap, HeaderValue, Method};
-use reqwest::Response;
-use serde_json::Value;
-use tokio::sync::{Mutex, mpsc, watch};
+use http::Method;
+use serde_json::{Value, json};
+use tokio::sync::{mpsc, watch};
 use tokio::time::timeout;
 
-use super::handshake::{Session, own_hello};
+use super::endpoint::Request;
+use super::handshake::own_hello;
+use super::message::{INVALID_PARAMS, METHOD_NOT_FOUND};
 use super::mirror::Tools;
-use super::{Endpoint, LARGEST_MESSAGE, Message, SESSION_HEADER};
-use crate::error::{Error, ErrorKind, LoginReason, Result, error};
+use super::post::Posted;
+use super::session::{Concern, Session};
+use super::{Endpoint, Interests, Message, Refusal};
+use crate::error::Result;
 use crate::grant::{Attempt, Credential};
-use crate::net::{self, Reply};
 
 /// A conversation with an MCP server.
 ///
 /// It shakes hands on first use, in whichever revision the server speaks, and again whenever the server ends the
-/// session. Requests may run concurrently.
+/// session. Requests may run concurrently. One that may have been carried out is never sent again.
 pub struct Connection {
     pub(super) endpoint: Endpoint,
-    credential: Credential,
-    /// The parameters of `initialize`. Whoever is opening a session holds the lock.
-    pub(super) hello: Mutex<Value>,
+    pub(super) credential: Credential,
+    /// The parameters of `initialize`.
+    pub(super) hello: Value,
+    pub(super) interests: Interests,
+    /// Held by whoever is testing or opening a session.
+    pub(super) opening: tokio::sync::Mutex<()>,
     pub(super) session: watch::Sender<Option<Arc<Session>>>,
     pub(super) tools: Tools,
     /// Takes the server's own requests and notifications, when there is a host to give them to.
     pub(super) host: Option<mpsc::Sender<Bytes>>,
+    /// The ids of the server's requests that the host has yet to answer, with the session of each.
+    questions: Mutex<VecDeque<(Value, Session)>>,
     requests: AtomicU64,
 }
 
-/// What the server made of one POST.
-pub(super) enum Posted {
-    Accepted { answer: Option<Box<Message>>, session_id: Option<HeaderValue> },
-    Rejected(Box<Reply>),
-}
-
 impl Connection {
-    pub(crate) fn with(endpoint: Endpoint, credential: Credential, host: Option<mpsc::Sender<Bytes>>) -> Self {
+    pub(crate) fn with(endpoint: Endpoint, credential: Credential) -> Self {
         Self {
             endpoint,
             credential,
-            hello: Mutex::new(own_hello()),
+            hello: own_hello(),
+            interests: Interests::default(),
+            opening: tokio::sync::Mutex::default(),
             session: watch::Sender::new(None),
             tools: Tools::default(),
-            host,
+            host: None,
+            questions: Mutex::default(),
             requests: AtomicU64::new(1),
         }
     }
 
-    pub(crate) fn endpoint(&self) -> &Endpoint {
-        &self.endpoint
-    }
-
-    /// Takes a host's `initialize` as the way to open sessions from now on.
-    pub(crate) fn greeting(self, initialize: Option<&Message>) -> Self {
-        match initialize.and_then(Message::params::<Value>).filter(Value::is_object) {
-            Some(hello) => Self { hello: Mutex::new(hello), ..self },
-            None => self,
-        }
+    /// One that opens its sessions with the parameters of the host's `initialize`, if there was one.
+    pub(crate) fn for_host(
+        endpoint: Endpoint,
+        host: mpsc::Sender<Bytes>,
+        hello: Option<Value>,
+        interests: Interests,
+    ) -> Self {
+        let own = Self::with(endpoint, Credential::Stored);
+        Self { host: Some(host), hello: hello.unwrap_or_else(own_hello), interests, ..own }
     }
 
     /// Ends the session, if the server keeps one. It never starts a refresh for that.
     pub async fn close(&self) {
-        let Some(session) = self.session.send_replace(None).filter(|session| session.id.is_some()) else { return };
-        let token = match &self.credential {
-            Credential::Fixed(token) => token.clone(),
-            Credential::Stored => self.endpoint.authorizer().unexpired_token().await,
-        };
-        if token.is_some() || session.token.is_none() {
-            let (credential, attempt, headers) = (Credential::Fixed(token), &mut Attempt::default(), session.headers());
-            let _ = timeout(FAREWELL, self.endpoint.send(&credential, attempt, Method::DELETE, &headers, Bytes::new()))
-                .await;
+        if let Some(session) = self.session.send_replace(None).filter(|session| session.id.is_some()) {
+            self.send_in_passing(&session, &Request::new(Method::DELETE, session.headers(), Bytes::new())).await;
         }
     }
 
     /// Passes a message on, and returns the answer if it is a request.
     pub(crate) async fn relay(&self, message: &Message) -> Result<Option<Message>> {
         // A subscription's answer is the end of it.
-        match message.is("subscriptions/listen") {
-            true => self.route(message).await,
-            false => self.endpoint.within(self.endpoint.settings().timeout, self.route(message)).await,
+        if message.is("subscriptions/listen") {
+            return self.route(message).await.map_err(|error| self.endpoint.redactor().error(error));
         }
+        let mut has_ended = false;
+        let route = async {
+            let outcome = self.route(message).await;
+            has_ended = true;
+            outcome
+        };
+        let outcome = self.endpoint.within(self.endpoint.settings().timeout, route).await;
+        if !has_ended {
+            Box::pin(self.cancel(message, "the request timed out")).await;
+        }
+        if outcome.as_ref().is_ok_and(|answer| answer.as_ref().is_some_and(Message::is_success)) {
+            self.interests.note(message);
+        }
+        outcome
+    }
+
+    /// Tells the server to stop work on a request. Only in the stateless revisions does hanging up say so.
+    pub(crate) async fn cancel(&self, request: &Message, reason: &str) {
+        let session = self.session.borrow().clone().filter(|session| !session.is_stateless());
+        let id = request.request_id().filter(|_| !request.is("initialize") && request.own_revision().is_none());
+        if let (Some(session), Some(id)) = (session, id) {
+            let params = json!({ "requestId": id, "reason": reason });
+            let cancellation = Message::notification("notifications/cancelled", Some(params));
+            self.send_in_passing(&session, &self.request_for(&session, &cancellation)).await;
+        }
+    }
+
+    /// Whether this is the host's answer to a request that came through this connection.
+    pub(crate) fn awaits(&self, message: &Message) -> bool {
+        self.questions().iter().any(|(id, _)| message.is_answer_to(id))
     }
 
     async fn route(&self, message: &Message) -> Result<Option<Message>> {
         let attempt = &mut Attempt::default();
         if let Some(revision) = message.own_revision() {
-            return Box::pin(self.relay_statelessly(&Session::stateless(revision, Value::Null), message, attempt))
-                .await;
+            return Box::pin(self.relay_statelessly(&Session::stateless(revision, Value::Null), message)).await;
         }
-        // The handshake has sent its own, and a session that has not begun has nothing to be told.
-        if message.is("notifications/initialized")
-            || (message.request_id().is_none() && self.session.borrow().is_none())
-        {
-            return Ok(None);
-        }
-        let mut session = self.session(None, attempt).await?;
-        if let Some(id) = message.request_id().filter(|_| message.is("initialize")) {
-            return Ok(Some(Message::success(id, &session.welcome)));
-        }
-        if !session.is_stateless() {
-            *attempt = Attempt::default();
-            let posted = self.post(&session, message, attempt).await;
-            if message.request_id().is_none() || !has_ended(&session, &posted, attempt) {
-                return posted?.into_answer(message);
-            }
-            tracing::debug!("the server has ended the session; opening another");
-            attempt.forget_refusal();
-            session = self.session(Some(&session), attempt).await?;
-        }
-        match session.is_stateless() {
-            true => Box::pin(self.bridge(&session, message, &mut Attempt::default())).await,
-            false => self.post(&session, message, attempt).await?.into_answer(message),
+        let Some(id) = message.request_id() else { return Box::pin(self.tell(message)).await.map(|()| None) };
+        let session = self.session(Concern::None, attempt).await?;
+        match message.is("initialize") {
+            true => Ok(Some(Message::success(id, &session.welcome))),
+            false => self.ask_in(session, message).await,
         }
     }
 
-    /// The current session, or a new one if there is none or it is the one that has `ended`.
-    pub(super) async fn session(&self, ended: Option<&Arc<Session>>, attempt: &mut Attempt) -> Result<Arc<Session>> {
-        let hello = self.hello.lock().await;
-        let current = self.session.borrow().clone();
-        if let Some(session) = current.filter(|current| ended.is_none_or(|ended| !Arc::ptr_eq(ended, current))) {
-            return Ok(session);
+    /// Sends a request, in a new session if this one turns out to have ended.
+    async fn ask_in(&self, mut session: Arc<Session>, request: &Message) -> Result<Option<Message>> {
+        let attempt = &mut Attempt::default();
+        let (mut doubts, mut is_repeated) = (0, false);
+        while !session.is_stateless() {
+            // Peers could go on changing the token for ever.
+            let is_safe = |attempt: &Attempt| doubts == MOST_DOUBTS || session.is_trusted_with(attempt.token.as_ref());
+            let outgoing = self.request_for(&session, request);
+            let sent = self.endpoint.send_if(&self.credential, attempt, &outgoing, is_safe).await;
+            let Some(response) = sent.inspect_err(|_| session.doubt())? else {
+                doubts += 1;
+                session = self.session(Concern::Doubted(&session), attempt).await?;
+                continue;
+            };
+            let posted = self.read_reply(response, &session, request).await.inspect_err(|_| session.doubt())?;
+            // Some servers report an ended session as a JSON-RPC error under 200.
+            let is_ordinary =
+                |answer: &Message| matches!(answer.error_code(), None | Some(METHOD_NOT_FOUND | INVALID_PARAMS));
+            match &posted {
+                Posted::Accepted { answer, .. } if answer.as_deref().is_none_or(is_ordinary) => {
+                    session.trust(attempt.token.clone());
+                }
+                _ => session.doubt(),
+            }
+            let concern = match &posted {
+                Posted::Rejected(reply) if session.id.is_some() && !is_repeated && !reply.is_transient() => {
+                    match request.may_repeat_after(reply, Refusal::Session) {
+                        true if reply.status == 404 => Concern::Ended(&session),
+                        true => Concern::Doubted(&session),
+                        false => return posted.into_answer(request),
+                    }
+                }
+                _ => return posted.into_answer(request),
+            };
+            let next = self.session(concern, attempt).await?;
+            if Arc::ptr_eq(&next, &session) {
+                return posted.into_answer(request);
+            }
+            (session, is_repeated) = (next, true);
         }
-        self.session.send_replace(None);
-        let session = Arc::new(Box::pin(self.shake_hands(&hello, attempt)).await?);
-        self.session.send_replace(Some(session.clone()));
-        Ok(session)
+        Box::pin(self.bridge(&session, request)).await
     }
 
-    pub(super) async fn post(&self, session: &Session, message: &Message, attempt: &mut Attempt) -> Result<Posted> {
-        let response = self.submit(session, message, attempt).await?;
-        if !response.status().is_success() {
-            return Ok(Posted::Rejected(Box::new(Reply::read(response).await?)));
-        }
-        let session_id = response.headers().get(SESSION_HEADER).cloned();
-        let redactor = self.endpoint.redactor();
-        let answer = match message.request_id() {
-            None => None,
-            Some(id) if net::has_media_type(response.headers(), "text/event-stream") => {
-                let session = Session { id: session_id.clone().or(session.id.clone()), ..session.bare() };
-                Some(self.await_answer(response, &session, id).await?.as_answer_to(id, redactor))
-            }
-            Some(id) => Some(self.read_answer(response, id).await?.as_answer_to(id, redactor)),
+    /// Sends a notification, or an answer to the server.
+    async fn tell(&self, message: &Message) -> Result<()> {
+        let asker = {
+            let mut questions = self.questions();
+            let at = questions.iter().position(|(id, _)| message.is_answer_to(id));
+            at.and_then(|at| questions.remove(at)).map(|(_, session)| Arc::new(session))
         };
-        Ok(Posted::Accepted { answer: answer.map(Box::new), session_id })
+        // The handshake has sent its own, and a session that has not begun has nothing to be told.
+        let session = asker.or_else(|| self.session.borrow().clone());
+        let Some(session) = session.filter(|it| !it.is_stateless() && !message.is("notifications/initialized")) else {
+            return Ok(());
+        };
+        let posted = self.post(&session, message, &mut Attempt::default()).await?;
+        posted.into_answer(message).map(drop).inspect_err(|_| session.doubt())
     }
 
-    pub(super) async fn submit(&self, session: &Session, message: &Message, attempt: &mut Attempt) -> Result<Response> {
-        let mut headers = session.headers();
-        headers.insert(ACCEPT, HeaderValue::from_static("application/json, text/event-stream"));
-        headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
-        if session.is_stateless() {
-            headers.extend(self.tools.mirror(message));
+    /// Gives the host a message that the server sent of its own accord. With no host, a request is declined.
+    pub(super) async fn pass_on(&self, message: Message, session: &Session) {
+        let answer = match (&self.host, message.request_id()) {
+            (Some(host), id) => {
+                if let Some(id) = id {
+                    let mut questions = self.questions();
+                    questions.push_front((id.clone(), session.bare()));
+                    questions.truncate(MOST_QUESTIONS);
+                }
+                return drop(host.send(message.text).await);
+            }
+            (None, Some(id)) if message.is("ping") => Message::success(id, &json!({})),
+            (None, Some(id)) => Message::failure(id, METHOD_NOT_FOUND, "Method not found"),
+            (None, None) => return,
+        };
+        if let Err(error) = Box::pin(self.submit(session, &answer, &mut Attempt::default())).await {
+            tracing::debug!("{}", self.endpoint.redactor().error(error));
         }
-        self.send(Method::POST, &headers, message.text.clone(), attempt).await
     }
 
-    pub(super) async fn send(
-        &self,
-        method: Method,
-        headers: &HeaderMap,
-        body: Bytes,
-        attempt: &mut Attempt,
-    ) -> Result<Response> {
-        self.endpoint.send(&self.credential, attempt, method, headers, body).await
+    /// For a courtesy, which is worth neither a refresh nor a long wait.
+    async fn send_in_passing(&self, session: &Session, request: &Request) {
+        let token = match &self.credential {
+            Credential::Fixed(token) => token.clone(),
+            Credential::Stored => self.endpoint.authorizer().unexpired_token().await,
+        };
+        if token.is_some() || session.is_anonymous {
+            let (credential, attempt) = (Credential::Fixed(token), &mut Attempt::default());
+            let _ = timeout(COURTESY, self.endpoint.send(&credential, attempt, request)).await;
+        }
     }
 
     /// Ids of our own must not collide with a host's.
@@ -178,46 +224,11 @@ impl Connection {
         if self.host.is_some() { format!("mcp-grant-{number}").into() } else { number.into() }
     }
 
-    async fn read_answer(&self, response: Response, id: &Value) -> Result<Message> {
-        let head = Reply::head_of(&response);
-        let body = net::read_body(response, LARGEST_MESSAGE).await?;
-        let answer = Message::parse_all(body.clone()).into_iter().flatten().find(|message| message.answers(id));
-        answer.ok_or_else(|| match head.with_body(body.slice(..body.len().min(4096))) {
-            reply if reply.is_html() => reply.failure("the request"),
-            reply => error!(Protocol, "{} sent no JSON-RPC answer: {}", reply.place(), reply.complaint()),
-        })
+    fn questions(&self) -> MutexGuard<'_, VecDeque<(Value, Session)>> {
+        self.questions.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-impl Posted {
-    /// A JSON-RPC error is an answer, whatever status it came under, unless the status says to try again later.
-    pub(super) fn into_answer(self, request: &Message) -> Result<Option<Message>> {
-        let reply = match self {
-            Self::Accepted { answer, .. } => return Ok(answer.map(|answer| *answer)),
-            Self::Rejected(reply) => reply,
-        };
-        let error = Message::parse_all(reply.body.clone()).into_iter().flatten().next();
-        match (error.filter(|error| error.error().is_some_and(|error| error["code"].is_i64())), request.request_id()) {
-            (Some(error), Some(id)) if !reply.is_transient() => Ok(Some(error.as_answer_to(id, &reply.redactor))),
-            _ => Err(reply.failure(request.method.as_deref().unwrap_or("an answer"))),
-        }
-    }
-}
-
-/// The specification says 404. Servers also say 400, or tie a session to its first token and refuse the next.
-fn has_ended(session: &Session, posted: &Result<Posted, Error>, attempt: &Attempt) -> bool {
-    let has_other_token = session.token != attempt.token;
-    session.id.is_some()
-        && match posted {
-            Ok(Posted::Rejected(reply)) => match reply.status.as_u16() {
-                404 | 410 => true,
-                400 => reply.complaint().to_lowercase().contains("session"),
-                403 => has_other_token,
-                _ => false,
-            },
-            Ok(Posted::Accepted { .. }) => false,
-            Err(error) => has_other_token && error.kind() == ErrorKind::LoginNeeded(LoginReason::TokenRefused),
-        }
-}
-
-const FAREWELL: Duration = Duration::from_secs(2);
+const COURTESY: Duration = Duration::from_secs(2);
+const MOST_DOUBTS: u32 = 3;
+const MOST_QUESTIONS: usize = 512;

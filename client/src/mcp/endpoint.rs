@@ -7,14 +7,17 @@ use bytes::Bytes;
 use http::header::AUTHORIZATION;
 use http::{HeaderMap, Method, StatusCode};
 use reqwest::Response;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
+use url::Url;
 
 use super::breaker::Breaker;
+use super::{Message, Refusal, Turn};
 use crate::config::Settings;
 use crate::error::{Result, error};
 use crate::grant::{Attempt, Authorizer, Credential};
 use crate::net::{self, Reply};
 use crate::redact::Redactor;
+use crate::secret::Secret;
 use crate::text::origin;
 
 /// Clones share their connections.
@@ -54,20 +57,67 @@ impl Endpoint {
         &self,
         credential: &Credential,
         attempt: &mut Attempt,
-        method: Method,
-        headers: &HeaderMap,
-        body: Bytes,
+        request: &Request,
     ) -> Result<Response> {
-        // Each round is due to a token that a peer or this call has just obtained, so few are ever needed.
+        let response = self.send_if(credential, attempt, request, |_| true).await?;
+        Ok(response.expect("no token is held back"))
+    }
+
+    /// Like [`Endpoint::send`], but it returns nothing rather than send a token that the caller does not approve.
+    pub(super) async fn send_if(
+        &self,
+        credential: &Credential,
+        attempt: &mut Attempt,
+        request: &Request,
+        approves: impl Fn(&Attempt) -> bool,
+    ) -> Result<Option<Response>> {
+        let (mut url, mut redirects) = (self.settings().url.clone(), 0);
+        // Each round is due to a redirect, or to a token that a peer or this call has just obtained.
         for _ in 0..MOST_ROUNDS {
-            let response = self.deliver(credential, attempt, &method, headers, &body).await?;
+            let authorization = self.authorizer.authorize(credential, attempt, &request.method, &url).await?;
+            if !approves(attempt) {
+                return Ok(None);
+            }
+            let response = self.deliver(request, &url, authorization, attempt).await?;
+            if let Some(next) = net::repeat_at(response.status(), response.headers(), &url) {
+                (url, redirects) = (next, redirects + 1);
+                if redirects > net::MOST_REDIRECTS {
+                    return Err(error!(Protocol, "{} redirects more than {} times", origin(&url), net::MOST_REDIRECTS));
+                }
+                continue;
+            }
             if !attempt.is_challenged_by(&response) {
-                return Ok(response);
+                return Ok(Some(response));
             }
             let reply = Reply::read_briefly(response).await;
             self.authorizer.take_challenge(credential, attempt, &reply).await?;
+            if !Message::all_in(&request.body).all(|message| message.may_repeat_after(&reply, Refusal::Challenge)) {
+                // So that the next request works, or this one says that a login is needed.
+                self.authorizer.authorize(credential, attempt, &request.method, &url).await?;
+                return Err(error!(
+                    Refused,
+                    "{} answered the request with {}. The token has been renewed, but the request may have been \
+                     carried out, so it was not sent again",
+                    self.name(),
+                    reply.complaint()
+                ));
+            }
         }
-        Err(error!(Unavailable, "{} refused {MOST_ROUNDS} tokens in a row as others kept renewing them", self.name()))
+        Err(error!(Unavailable, "{} refused one token after another as others kept renewing them", self.name()))
+    }
+
+    /// Waits until some process has stored a live token other than the present one. It sends nothing.
+    pub(crate) async fn next_token(&self) -> Secret {
+        self.token_other_than(self.authorizer.unexpired_token().await).await
+    }
+
+    pub(crate) async fn token_other_than(&self, stale: Option<Secret>) -> Secret {
+        loop {
+            match self.authorizer.unexpired_token().await {
+                Some(token) if Some(&token) != stale.as_ref() => return token,
+                _ => sleep(LOGIN_POLL).await,
+            }
+        }
     }
 
     /// Bounds a call, and blames the right party if it runs out of time.
@@ -83,35 +133,25 @@ impl Endpoint {
         outcome.map_err(|error| self.redactor().error(error))
     }
 
-    /// Follows redirects within the server's origin.
     async fn deliver(
         &self,
-        credential: &Credential,
-        attempt: &mut Attempt,
-        method: &Method,
-        own: &HeaderMap,
-        body: &Bytes,
+        request: &Request,
+        url: &Url,
+        authorization: HeaderMap,
+        attempt: &Attempt,
     ) -> Result<Response> {
+        self.breaker.admit(attempt.token.as_ref())?;
         let http = self.authorizer.http();
-        let mut url = self.settings().url.clone();
-        for _ in 0..=net::MOST_REDIRECTS {
-            let authorization = self.authorizer.authorize(credential, attempt, method, &url).await?;
-            self.breaker.admit(attempt.token.as_ref())?;
-            let request = http.request(method.clone(), &url)?.headers(self.headers(own)).headers(authorization);
-            let request = if body.is_empty() { request } else { request.body(body.clone()) };
-            let response = http.send(request, &url).await;
-            let is_failure = |status: StatusCode| status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS;
-            // Many healthy servers fail the optional GET and DELETE.
-            if method == Method::POST {
-                self.breaker.record(response.as_ref().map_or(true, |response| is_failure(response.status())));
-            }
-            let response = response?;
-            match net::repeat_at(response.status(), response.headers(), &url) {
-                Some(next) => url = next,
-                None => return Ok(response),
-            }
+        let builder = http.request(request.method.clone(), url)?.headers(self.headers(&request.headers));
+        let builder =
+            if request.body.is_empty() { builder } else { builder.body(request.turn.body(request.body.clone())) };
+        let response = http.send(builder.headers(authorization), url).await;
+        let is_failure = |status: StatusCode| status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS;
+        // Many healthy servers fail the optional GET and DELETE.
+        if request.method == Method::POST {
+            self.breaker.record(response.as_ref().map_or(true, |response| is_failure(response.status())));
         }
-        Err(error!(Protocol, "{} redirects more than {} times", origin(&url), net::MOST_REDIRECTS))
+        Ok(response?)
     }
 
     fn headers(&self, own: &HeaderMap) -> HeaderMap {
@@ -124,4 +164,19 @@ impl Endpoint {
     }
 }
 
-const MOST_ROUNDS: usize = 16;
+/// One HTTP request, without its authorization.
+pub(crate) struct Request {
+    pub(super) method: Method,
+    pub(super) headers: HeaderMap,
+    pub(super) body: Bytes,
+    pub(super) turn: Turn,
+}
+
+impl Request {
+    pub(crate) fn new(method: Method, headers: HeaderMap, body: Bytes) -> Self {
+        Self { method, headers, body, turn: Turn::default() }
+    }
+}
+
+const MOST_ROUNDS: usize = 16 + net::MOST_REDIRECTS;
+const LOGIN_POLL: Duration = Duration::from_millis(500);

@@ -1,79 +1,44 @@
 //! Finds a revision that the server speaks, and opens a session in it.
 
-use http::{HeaderMap, HeaderValue};
 use serde_json::{Value, json};
 
-use super::connection::Posted;
-use super::{Connection, Message, SESSION_HEADER};
+use super::post::Posted;
+use super::session::Session;
+use super::{Connection, Message};
+use crate::Protocol;
 use crate::error::{Error, Result, error};
-use crate::grant::Attempt;
-use crate::revision::{NEWEST_WITH_HANDSHAKE, REVISIONS, VERSION_HEADER, is_stateless};
+use crate::grant::{Attempt, Credential};
+use crate::revision::{NEWEST_WITH_HANDSHAKE, REVISIONS, is_stateless};
 use crate::text::excerpt;
-use crate::{Protocol, Secret};
-
-/// What a handshake settled. In the stateless revisions that is only the revision.
-#[derive(Default)]
-pub(super) struct Session {
-    /// Empty until it has been negotiated.
-    pub(super) revision: String,
-    pub(super) id: Option<HeaderValue>,
-    /// The token that opened it.
-    pub(super) token: Option<Secret>,
-    /// The parameters of `initialize`, and its result.
-    pub(super) hello: Value,
-    pub(super) welcome: Value,
-}
-
-impl Session {
-    pub(super) fn stateless(revision: String, hello: Value) -> Self {
-        Self { revision, hello, ..Self::default() }
-    }
-
-    /// Only what goes on the wire.
-    pub(super) fn bare(&self) -> Self {
-        Self { revision: self.revision.clone(), id: self.id.clone(), ..Self::default() }
-    }
-
-    pub(super) fn is_stateless(&self) -> bool {
-        is_stateless(&self.revision)
-    }
-
-    pub(super) fn headers(&self) -> HeaderMap {
-        let mut headers = HeaderMap::new();
-        if let Some(revision) = HeaderValue::from_str(&self.revision).ok().filter(|revision| !revision.is_empty()) {
-            headers.insert(VERSION_HEADER, revision);
-        }
-        if let Some(id) = &self.id {
-            headers.insert(SESSION_HEADER, id.clone());
-        }
-        headers
-    }
-}
 
 impl Connection {
-    pub(super) async fn shake_hands(&self, hello: &Value, attempt: &mut Attempt) -> Result<Session> {
-        let settings = self.endpoint.settings();
+    pub(super) async fn shake_hands(&self, attempt: &mut Attempt) -> Result<Session> {
+        let (settings, hello) = (self.endpoint.settings(), &self.hello);
         let negotiate = async {
             let mut tried = vec![settings.protocol.first_revision(hello["protocolVersion"].as_str())];
-            let mut first_refusal = None;
+            let mut first_error = None;
             loop {
-                let refusal = match self.offer(tried[tried.len() - 1], hello, attempt).await? {
+                let rejection = match self.offer(tried[tried.len() - 1], hello, attempt).await? {
                     Ok(session) => return Ok(session),
-                    Err(refusal) => refusal,
+                    Err(rejection) => rejection,
                 };
-                let next = refusal.next_revision(&settings.protocol, &tried);
-                let error = first_refusal.take().unwrap_or(refusal.error);
+                let next = rejection.next_revision(&settings.protocol, &tried);
+                let error = first_error.take().unwrap_or(rejection.error);
                 match next {
                     Some(revision) => tried.push(revision),
+                    None if matches!(rejection.status, 400 | 404 | 405) => {
+                        let credential = Credential::Fixed(attempt.token.clone());
+                        return Err(self.detect_old_transport(&credential).await.unwrap_or(error));
+                    }
                     None => return Err(error),
                 }
-                first_refusal = Some(error);
+                first_error = Some(error);
             }
         };
         self.endpoint.within(settings.connect_timeout, negotiate).await
     }
 
-    async fn offer(&self, revision: &str, hello: &Value, attempt: &mut Attempt) -> Result<Result<Session, Refusal>> {
+    async fn offer(&self, revision: &str, hello: &Value, attempt: &mut Attempt) -> Result<Result<Session, Rejection>> {
         let (mut session, request) = if is_stateless(revision) {
             let session = Session::stateless(revision.to_owned(), hello.clone());
             let request = session.stamp(&Message::request(self.next_id(), "server/discover", &json!({})));
@@ -90,12 +55,12 @@ impl Connection {
         };
         let answer = match posted.into_answer(&request) {
             Ok(answer) => answer,
-            Err(error) => return Ok(Err(Refusal { status, detail: Value::Null, error })),
+            Err(error) => return Ok(Err(Rejection { status, detail: Value::Null, error })),
         };
         let Some(result) = answer.as_ref().and_then(Message::result::<Value>).filter(Value::is_object) else {
             let detail = answer.and_then(|answer| answer.error()).unwrap_or_default();
             let error = self.refused(request.method.as_deref().unwrap_or_default(), &detail);
-            return Ok(Err(Refusal { status, detail, error }));
+            return Ok(Err(Rejection { status, detail, error }));
         };
         if session.is_stateless() {
             session.welcome = session.welcome_from_discovery(&result);
@@ -111,20 +76,20 @@ impl Connection {
                 excerpt(&chosen)
             ));
         }
-        let token = attempt.token.clone();
-        let session = Session { revision: chosen, id: session_id, token, hello: Value::Null, welcome: result };
-        let initialized = Message::of(&json!({ "jsonrpc": "2.0", "method": "notifications/initialized" }));
-        // If the session has ended already, the next request finds out and opens another.
-        if let Posted::Rejected(reply) = self.post(&session, &initialized, &mut Attempt::default()).await?
-            && reply.is_transient()
-        {
-            return Err(reply.failure("notifications/initialized"));
+        let is_anonymous = attempt.token.is_none();
+        let session = Session { revision: chosen, id: session_id, welcome: result, is_anonymous, ..session };
+        match self.post(&session, &Message::notification(INITIALIZED, None), &mut Attempt::default()).await? {
+            Posted::Rejected(reply) if reply.is_transient() => return Err(reply.failure(INITIALIZED)),
+            // It may have ended already.
+            Posted::Rejected(_) => {}
+            Posted::Accepted { .. } => session.trust(attempt.token.clone()),
         }
         Ok(Ok(session))
     }
 
     pub(super) fn refused(&self, method: &str, error: &Value) -> Error {
-        let (name, words) = (self.endpoint.name(), excerpt(error["message"].as_str().unwrap_or("no result")));
+        let (name, words) =
+            (self.endpoint.name(), self.endpoint.redactor().excerpt(error["message"].as_str().unwrap_or("no result")));
         match error["code"].as_i64() {
             Some(code) => error!(Refused, "{name} answered {method} with error {code}: {words}"),
             None => error!(Protocol, "{name} answered {method} with {words}"),
@@ -133,14 +98,14 @@ impl Connection {
 }
 
 /// A server's no to one revision.
-struct Refusal {
+struct Rejection {
     status: u16,
     /// The JSON-RPC error, if there was one.
     detail: Value,
     error: Error,
 }
 
-impl Refusal {
+impl Rejection {
     fn next_revision(&self, protocol: &Protocol, tried: &[&str]) -> Option<&'static str> {
         let is_open = |revision: &&str| {
             !tried.contains(revision)
@@ -173,5 +138,6 @@ pub(super) fn own_hello() -> Value {
     })
 }
 
+const INITIALIZED: &str = "notifications/initialized";
 /// It predates this transport, yet servers that offer the transport still answer with it.
 const OLDEST: &str = "2024-11-05";

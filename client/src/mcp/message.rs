@@ -1,11 +1,14 @@
 //! A JSON-RPC message that is passed on byte for byte, with only its envelope parsed.
 
+use std::collections::BTreeMap;
+
 use bytes::Bytes;
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use serde_json::value::RawValue;
+use serde::{Deserialize, Serialize};
+use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
 
+use super::Turn;
 use crate::redact::Redactor;
 
 #[derive(Clone)]
@@ -14,10 +17,14 @@ pub(crate) struct Message {
     pub(crate) text: Bytes,
     pub(crate) id: Option<Value>,
     pub(crate) method: Option<String>,
-    pub(super) params: Option<Bytes>,
+    params: Option<Bytes>,
     result: Option<Bytes>,
     error: Option<Bytes>,
+    pub(crate) turn: Turn,
 }
+
+/// An object whose values keep their exact text.
+pub(super) type Members = BTreeMap<String, Box<RawValue>>;
 
 impl Message {
     /// One message, or the messages of a batch.
@@ -30,8 +37,22 @@ impl Message {
         items.iter().map(|item| Self::parse(text.slice_ref(item.get().as_bytes()))).collect()
     }
 
-    pub(crate) fn request(id: Value, method: &str, params: &Value) -> Self {
-        Self::of(&json!({ "jsonrpc": "2.0", "id": id, "method": method, "params": params }))
+    /// The messages in a whole body, which a server may have framed as events whatever it calls them.
+    pub(crate) fn all_in(body: &Bytes) -> impl Iterator<Item = Self> + use<> {
+        let as_events = || {
+            let data = body.split(|byte| *byte == b'\n').filter_map(|line| line.strip_prefix(b"data:"));
+            data.filter_map(|data| Self::parse_all(body.slice_ref(data))).flatten().collect()
+        };
+        Self::parse_all(body.clone()).unwrap_or_else(as_events).into_iter()
+    }
+
+    pub(crate) fn request(id: Value, method: &str, params: &impl Serialize) -> Self {
+        Self::of(&json!({ "jsonrpc": "2.0", "id": id, "method": method })).with("params", params)
+    }
+
+    pub(crate) fn notification(method: &str, params: Option<Value>) -> Self {
+        let bare = Self::of(&json!({ "jsonrpc": "2.0", "method": method }));
+        params.map_or_else(|| bare.clone(), |params| bare.with("params", &params))
     }
 
     pub(crate) fn success(id: &Value, result: &Value) -> Self {
@@ -42,7 +63,16 @@ impl Message {
         Self::of(&json!({ "jsonrpc": "2.0", "id": id, "error": { "code": code, "message": message } }))
     }
 
-    pub(super) fn of(object: &impl serde::Serialize) -> Self {
+    /// The same with this member. The others keep their exact text.
+    pub(crate) fn with(&self, name: &str, value: &impl Serialize) -> Self {
+        Self { turn: self.turn.clone(), ..Self::of(&insert(Some(&self.text), name, value)) }
+    }
+
+    pub(super) fn with_param(&self, name: &str, value: &impl Serialize) -> Self {
+        self.with("params", &insert(self.params.as_ref(), name, value))
+    }
+
+    fn of(object: &impl Serialize) -> Self {
         let text = serde_json::to_vec(object).ok().map(Bytes::from);
         text.and_then(Self::parse).expect("our own messages are well-formed")
     }
@@ -56,36 +86,54 @@ impl Message {
         self.method.as_deref() == Some(method)
     }
 
-    /// A server that could not read a request gives its error no id.
+    /// Whether it answers this id. Some servers send a number back as text, or with a fraction.
+    pub(super) fn is_answer_to(&self, id: &Value) -> bool {
+        let as_number = |own: &Value| own.as_f64().filter(|_| own.is_f64()).or_else(|| own.as_str()?.parse().ok());
+        let is_same = |own: &Value| own == id || id.is_number() && as_number(own) == id.as_f64();
+        self.method.is_none() && self.id.as_ref().is_some_and(is_same)
+    }
+
+    /// Whether it ends the request with this id. A server that could not read a request gives its error no id.
     pub(super) fn answers(&self, id: &Value) -> bool {
-        self.method.is_none() && self.id.as_ref().map_or(self.error.is_some(), |own| own == id)
+        self.is_answer_to(id) || self.method.is_none() && self.id.is_none() && self.error.is_some()
+    }
+
+    pub(crate) fn is_success(&self) -> bool {
+        self.method.is_none() && self.error.is_none()
     }
 
     pub(crate) fn params<T: DeserializeOwned>(&self) -> Option<T> {
-        serde_json::from_slice(self.params.as_ref()?).ok()
+        interpret(self.params.as_ref()?)
     }
 
-    pub(super) fn result<T: DeserializeOwned>(&self) -> Option<T> {
-        serde_json::from_slice(self.result.as_ref()?).ok()
+    pub(crate) fn result<T: DeserializeOwned>(&self) -> Option<T> {
+        interpret(self.result.as_ref()?)
     }
 
     pub(super) fn error(&self) -> Option<Value> {
-        serde_json::from_slice(self.error.as_ref()?).ok()
+        interpret(self.error.as_ref()?)
     }
 
-    /// An error gets the request's id, and loses any token that it echoes. A result is left exactly as it is.
+    pub(crate) fn error_code(&self) -> Option<i64> {
+        self.error()?["code"].as_i64()
+    }
+
+    /// It gets the request's id, and an error loses any secret that it echoes. A result is left exactly as it is.
     pub(super) fn as_answer_to(&self, id: &Value, redactor: &Redactor) -> Self {
-        let Some(error) = &self.error else { return self.clone() };
-        let error = serde_json::from_str(&redactor.redact(&String::from_utf8_lossy(error)));
-        let error = error.unwrap_or_else(|_| json!({ "code": -32603, "message": "the server's error is unreadable" }));
-        Self::of(&json!({ "jsonrpc": "2.0", "id": id, "error": error }))
+        let Some(error) = &self.error else {
+            return if self.id.as_ref() == Some(id) { self.clone() } else { self.with("id", id) };
+        };
+        let unreadable = Self::failure(id, INTERNAL_ERROR, "the server's error is unreadable");
+        match RawValue::from_string(redactor.redact(&String::from_utf8_lossy(error))) {
+            Ok(error) => unreadable.with("error", &error),
+            Err(_) => unreadable,
+        }
     }
 
     fn parse(mut text: Bytes) -> Option<Self> {
         let mut envelope: Envelope<'_> = serde_json::from_slice(&text).ok().filter(|_| text.starts_with(b"{"))?;
-        // In valid JSON a line break can only be white space.
         if text.contains(&b'\n') || text.contains(&b'\r') {
-            text = text.iter().map(|byte| if matches!(byte, b'\n' | b'\r') { b' ' } else { *byte }).collect();
+            text = on_one_line(&text);
             envelope = serde_json::from_slice(&text).ok()?;
         }
         let part = |raw: Option<&RawValue>| raw.map(|raw| text.slice_ref(raw.get().as_bytes()));
@@ -98,6 +146,7 @@ impl Message {
             params,
             result,
             error,
+            turn: Turn::default(),
         })
     }
 }
@@ -114,7 +163,47 @@ struct Envelope<'a> {
     error: Option<&'a RawValue>,
 }
 
+/// In valid JSON a line break can only be white space.
+pub(super) fn on_one_line(json: &[u8]) -> Bytes {
+    json.iter().map(|byte| if matches!(byte, b'\n' | b'\r') { b' ' } else { *byte }).collect()
+}
+
+fn insert(object: Option<&Bytes>, name: &str, value: &impl Serialize) -> Members {
+    let mut members: Members = object.and_then(|object| interpret(object)).unwrap_or_default();
+    members.extend(to_raw_value(value).ok().map(|value| (name.to_owned(), value)));
+    members
+}
+
+fn interpret<T: DeserializeOwned>(json: &[u8]) -> Option<T> {
+    serde_json::from_slice(json).or_else(|_| serde_json::from_slice(&without_lone_surrogates(json))).ok()
+}
+
+/// JavaScript leaves half a pair when it cuts a string. JSON allows that and Rust does not, so it becomes U+FFFD.
+fn without_lone_surrogates(json: &[u8]) -> Vec<u8> {
+    let unit = |at: usize| {
+        let digits = json.get(at..at + 6)?.strip_prefix(b"\\u")?;
+        u16::from_str_radix(std::str::from_utf8(digits).ok()?, 16).ok()
+    };
+    let (mut mended, mut at) = (json.to_vec(), 0);
+    while at < json.len() {
+        at += match (json[at], unit(at)) {
+            (_, Some(0xd800..=0xdbff)) if matches!(unit(at + 6), Some(0xdc00..=0xdfff)) => 12,
+            (_, Some(0xd800..=0xdfff)) => {
+                mended[at..at + 6].copy_from_slice(b"\\ufffd");
+                6
+            }
+            (b'\\', _) => 2,
+            _ => 1,
+        };
+    }
+    mended
+}
+
 pub(crate) const LARGEST_MESSAGE: usize = 128 << 20;
+
+pub(crate) const METHOD_NOT_FOUND: i64 = -32601;
+pub(super) const INVALID_PARAMS: i64 = -32602;
+pub(crate) const INTERNAL_ERROR: i64 = -32603;
 
 #[cfg(test)]
 mod tests {

@@ -32,6 +32,7 @@ impl Tools {
         let name = match method.as_str() {
             "tools/call" | "prompts/get" => params.name,
             "resources/read" => params.uri,
+            "tasks/get" | "tasks/update" | "tasks/cancel" => params.task_id,
             _ => None,
         };
         let Some(name) = name else { return headers };
@@ -91,8 +92,9 @@ fn usable_marks(schema: &Value, at: &str) -> Vec<Mark> {
         let pointer = format!("{at}/{}", name.replace('~', "~0").replace('/', "~1"));
         let mut found = usable_marks(schema, &pointer);
         let types = schema["type"].as_array().map_or(std::slice::from_ref(&schema["type"]), Vec::as_slice);
+        let mut types = types.iter().filter(|kind| *kind != "null").peekable();
         let is_plain =
-            types.iter().all(|kind| matches!(kind.as_str(), Some("string" | "integer" | "boolean" | "null")));
+            types.peek().is_some() && types.all(|kind| matches!(kind.as_str(), Some("string" | "integer" | "boolean")));
         let name = schema[MARK].as_str().filter(|name| is_plain && !name.is_empty());
         let header = name.and_then(|name| format!("mcp-param-{name}").try_into().ok());
         found.extend(header.map(|header| Mark { header, pointer }));

@@ -1,21 +1,31 @@
 //! MCP over Streamable HTTP, in every revision from 2025-03-26 on. Messages are relayed as raw JSON.
 
 mod breaker;
+mod bridge;
 mod calls;
 mod connection;
 mod endpoint;
 mod events;
 mod handshake;
+mod interests;
 mod message;
 mod mirror;
+mod pages;
+mod post;
+mod repeat;
+mod session;
+mod sse;
 mod stateless;
+mod turn;
 
 pub use calls::Health;
 pub(crate) use calls::{check, probe};
 pub use connection::Connection;
-pub(crate) use endpoint::Endpoint;
-#[cfg(feature = "rmcp")]
-pub(crate) use events::events;
-pub(crate) use message::{LARGEST_MESSAGE, Message};
+pub(crate) use endpoint::{Endpoint, Request};
+pub(crate) use interests::Interests;
+pub(crate) use message::{INTERNAL_ERROR, LARGEST_MESSAGE, METHOD_NOT_FOUND, Message};
+pub(crate) use repeat::Refusal;
+pub(crate) use sse::events;
+pub(crate) use turn::Turn;
 
 pub(crate) const SESSION_HEADER: &str = "mcp-session-id";

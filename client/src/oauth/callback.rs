@@ -98,6 +98,11 @@ impl Expected {
         }
     }
 
+    /// Whether it brings a code, and names no other issuer.
+    pub(crate) fn is_approval(&self, response: &Response) -> bool {
+        response.error.is_none() && response.iss.as_ref().is_none_or(|iss| *iss == self.issuer)
+    }
+
     fn check_address(&self, address: &str) -> Result<(), Stray> {
         let (Ok(expected), false) = (Url::parse(&self.redirect_uri), address.is_empty()) else { return Ok(()) };
         // An address bar may hide the scheme.

@@ -1,27 +1,37 @@
 //! Serves a remote server to a host that speaks MCP on stdio.
 
+mod host;
+mod job;
+mod link;
+mod login_tool;
 mod pipes;
+mod stand_in;
 
 use std::collections::HashMap;
 use std::io::{Read, Write};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::future::join_all;
 use serde_json::Value;
-use tokio::sync::mpsc;
+use tokio::sync::oneshot::error::TryRecvError;
+use tokio::sync::{oneshot, watch};
 use tokio::task::{AbortHandle, JoinSet};
+use tokio::time::{Instant, interval_at, timeout, timeout_at};
 
-use crate::error::{Error, Result, error};
-use crate::grant::Credential;
-use crate::mcp::{LARGEST_MESSAGE, Message};
-use crate::{Connection, WatchedServer};
+use host::Host;
+use job::Job;
+use link::Link;
 
-/// Relays lines of JSON-RPC between a host and a remote server, until the host's input ends and all is answered.
+use crate::WatchedServer;
+use crate::error::{Result, error};
+use crate::mcp::{INTERNAL_ERROR, LARGEST_MESSAGE, Message, Turn};
+
+/// Relays lines of JSON-RPC between a host and a remote server, until the host's input ends. Requests that are still
+/// unanswered 5 s after that are cancelled.
 ///
-/// A request that fails gets a JSON-RPC error, and the proxy carries on. When a login is needed the message names
-/// the command, and once someone has logged in the next request works.
+/// A request that fails gets a JSON-RPC error, and the proxy carries on. While the server needs a login, or cannot be
+/// reached at the start, the host is offered one tool that says what to do, and later told of the real ones.
 pub async fn proxy(
     server: WatchedServer,
     input: impl Read + Send + 'static,
@@ -29,145 +39,194 @@ pub async fn proxy(
 ) -> Result<()> {
     let no_thread = |cause| error!(Config, "cannot start the proxy: {cause}");
     let mut lines = pipes::read_lines(input).map_err(no_thread)?;
-    let (host, written) = pipes::write_lines(output).map_err(no_thread)?;
+    let (output, written) = pipes::write_lines(output).map_err(no_thread)?;
     let mut proxy = Proxy {
         server,
-        host,
-        initialize: None,
+        host: Arc::new(Host::new(output.clone(), None)),
         is_ready: false,
         link: None,
-        tasks: JoinSet::new(),
+        retired: Vec::new(),
+        jobs: JoinSet::new(),
         requests: HashMap::new(),
+        turn: None,
+        last_progress: Instant::now(),
+        phase: watch::Sender::new(Phase::Serving),
     };
-    let mut ticks = tokio::time::interval_at(tokio::time::Instant::now() + CONFIG_POLL, CONFIG_POLL);
-    loop {
-        tokio::select! {
-            line = lines.recv() => match line {
-                Some(line) => proxy.take(line).await,
-                None => break,
-            },
-            Some(_) = proxy.tasks.join_next() => proxy.requests.retain(|_, task| !task.is_finished()),
-            // An idle proxy too must hang up on a server that was disabled.
-            _ = ticks.tick() => drop(proxy.connection()),
-            () = proxy.host.closed() => break,
+    let serve = async {
+        let mut ticks = interval_at(Instant::now() + CONFIG_POLL, CONFIG_POLL);
+        loop {
+            tokio::select! {
+                line = lines.recv() => match line {
+                    Some(line) => proxy.take(line).await,
+                    None => break,
+                },
+                Some(_) = proxy.jobs.join_next() => proxy.tidy(),
+                // An idle proxy too must hang up on a server that was disabled.
+                _ = ticks.tick() => drop(proxy.link()),
+            }
         }
+        proxy.phase.send_replace(Phase::Finishing);
+        let _ = timeout(PATIENCE, async { while proxy.jobs.join_next().await.is_some() {} }).await;
+    };
+    tokio::select! {
+        () = serve => {}
+        () = output.closed() => {}
     }
-    proxy.finish().await;
+    proxy.stop().await;
+    drop(output);
     let _ = written.await;
     Ok(())
 }
 
 struct Proxy {
     server: WatchedServer,
-    host: mpsc::Sender<Bytes>,
-    /// The host's latest, for opening a session after the settings have changed.
-    initialize: Option<Message>,
+    host: Arc<Host>,
     /// Whether the host has ended its handshake. Before that it is sent nothing unasked.
     is_ready: bool,
-    link: Option<Link>,
-    tasks: JoinSet<()>,
+    link: Option<Arc<Link>>,
+    /// The links of earlier settings, for as long as a job uses them.
+    retired: Vec<Arc<Link>>,
+    jobs: JoinSet<()>,
     /// The requests in flight, by their ids as JSON.
-    requests: HashMap<String, AbortHandle>,
+    requests: HashMap<String, (AbortHandle, Weak<Link>)>,
+    /// The end of the turn that the next message waits for, and until when it waits.
+    turn: Option<(oneshot::Receiver<()>, Instant)>,
+    /// When a job last began or ended.
+    last_progress: Instant,
+    phase: watch::Sender<Phase>,
 }
 
-/// A connection, and the task that listens to its server.
-struct Link {
-    connection: Arc<Connection>,
-    listener: JoinSet<()>,
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+enum Phase {
+    Serving,
+    /// The host's input has ended, and answers are still passed on.
+    Finishing,
+    Stopped,
 }
 
 impl Proxy {
+    /// No further line is read until this one is on its way, which is what holds back a host that sends too fast.
     async fn take(&mut self, line: Option<Bytes>) {
         let Some(line) = line else {
             let complaint = format!("a message is larger than the limit of {} MiB", LARGEST_MESSAGE >> 20);
-            return self.complain(INVALID_REQUEST, &complaint).await;
+            return self.host.send(Message::failure(&Value::Null, INVALID_REQUEST, &complaint).text).await;
         };
         let is_batch = line.trim_ascii_start().starts_with(b"[");
-        let Some(messages) = Message::parse_all(line).filter(|messages| (1..=MOST_REQUESTS).contains(&messages.len()))
-        else {
-            return self.complain(PARSE_ERROR, "that line is not a JSON-RPC message").await;
+        let Some(mut messages) = Message::parse_all(line).filter(|all| (1..=MOST_REQUESTS).contains(&all.len())) else {
+            let complaint = "that line is not a JSON-RPC message";
+            return self.host.send(Message::failure(&Value::Null, PARSE_ERROR, complaint).text).await;
         };
-        messages.iter().for_each(|message| self.observe(message));
+        let earlier_link = messages.iter().filter_map(|message| self.observe(message)).last();
+        let ids: Vec<_> = messages.iter().filter_map(Message::request_id).cloned().collect();
+        if !self.await_room(!ids.is_empty()).await {
+            let complaint = format!("more than {MOST_REQUESTS} requests are in flight");
+            for id in ids {
+                self.host.send(Message::failure(&id, INTERNAL_ERROR, &complaint).text).await;
+            }
+            return;
+        }
+        let turn = self.await_turn().await;
+        messages.iter_mut().for_each(|message| message.turn = turn.clone());
 
-        let id = messages[0].request_id().filter(|_| !is_batch).map(Value::to_string);
-        let connection = match self.tasks.len() < MOST_REQUESTS || messages[0].method.is_none() {
-            true => self.connection(),
-            false => Err(error!(Unavailable, "more than {MOST_REQUESTS} requests are in flight")),
-        };
-        let host = self.host.clone();
-        let task = self.tasks.spawn(async move {
-            let answers = join_all(messages.iter().map(|message| answer(&connection, message))).await;
-            let mut answers: Vec<_> = answers.into_iter().flatten().collect();
-            if is_batch && !answers.is_empty() {
-                answers = vec![[b"[", &answers.join(&b',')[..], b"]"].concat().into()];
-            }
-            if let Some(line) = answers.pop() {
-                let _ = host.send(line).await;
-            }
-        });
-        self.requests.extend(id.map(|id| (id, task)));
+        let link = earlier_link.map_or_else(|| self.link(), Ok);
+        let weak_link = link.as_ref().map(Arc::downgrade).unwrap_or_default();
+        let job =
+            Job { name: self.server.name().to_owned(), host: self.host.clone(), link, phase: self.phase.subscribe() };
+        let task = self.jobs.spawn(job.run(messages, is_batch));
+        self.requests.extend(ids.first().filter(|_| !is_batch).map(|id| (id.to_string(), (task, weak_link))));
+        self.last_progress = Instant::now();
     }
 
-    fn observe(&mut self, message: &Message) {
+    /// Returns the link that the message belongs to, if it concerns an earlier request of either side.
+    fn observe(&mut self, message: &Message) -> Option<Arc<Link>> {
         if message.is("initialize") {
-            (self.initialize, self.is_ready) = (Some(message.clone()), false);
-            if let Some(Link { connection, .. }) = self.link.take() {
-                self.tasks.spawn(async move { connection.close().await });
-            }
+            let hello = message.params::<Value>().filter(Value::is_object);
+            (self.host, self.is_ready) = (Arc::new(Host::new(self.host.output.clone(), hello)), false);
+            self.retired.extend(self.link.take());
         } else if message.is("notifications/initialized") {
             self.is_ready = true;
+            self.host.note_initialized();
         } else if message.is("notifications/cancelled") {
             let id = message.params::<Value>().unwrap_or_default()["requestId"].to_string();
+            let (task, link) = self.requests.remove(&id)?;
             // A refresh that the request began runs in a task of its own, and is still saved.
-            self.requests.remove(&id).inspect(|task| task.abort());
+            task.abort();
+            return link.upgrade();
+        }
+        self.retired.iter().find(|link| link.connection.awaits(message)).cloned()
+    }
+
+    /// A request is refused once nothing has moved for a while, or the cancellations and answers behind it, which
+    /// might make room, would never be read. Those have room of their own.
+    async fn await_room(&mut self, is_request: bool) -> bool {
+        while self.jobs.len() >= if is_request { MOST_REQUESTS } else { 2 * MOST_REQUESTS } {
+            let deadline = if is_request { self.last_progress } else { Instant::now() } + PATIENCE;
+            match timeout_at(deadline, self.jobs.join_next()).await {
+                Ok(_) => self.tidy(),
+                Err(_) if is_request => return false,
+                Err(_) => {}
+            }
+        }
+        true
+    }
+
+    /// While one message is stuck past its time, the others go without a turn.
+    async fn await_turn(&mut self) -> Turn {
+        if let Some((ended, deadline)) = &mut self.turn
+            && ended.try_recv() == Err(TryRecvError::Empty)
+            && timeout_at(*deadline, ended).await.is_err()
+        {
+            return Turn::default();
+        }
+        let (turn, ended) = Turn::begin();
+        self.turn = Some((ended, Instant::now() + PATIENCE));
+        turn
+    }
+
+    /// The link for the settings as they are now.
+    fn link(&mut self) -> Result<Arc<Link>> {
+        let server = self.server.current().cloned();
+        let is_current = |link: &Link| server.as_ref().is_ok_and(|it| it.endpoint().is_same(link.server.endpoint()));
+        if let Some(outdated) = self.link.take_if(|link| !is_current(link)) {
+            self.retired.push(outdated);
+            let host = self.host.clone();
+            self.jobs.spawn(async move { host.announce_lists().await });
+        }
+        let server = server?;
+        let link = self.link.get_or_insert_with(|| Arc::new(Link::new(server, &self.host)));
+        if self.is_ready {
+            link.start(&self.host);
+        }
+        Ok(link.clone())
+    }
+
+    /// Follows the end of a job.
+    fn tidy(&mut self) {
+        self.last_progress = Instant::now();
+        self.requests.retain(|_, (task, _)| !task.is_finished());
+        for link in self.retired.extract_if(.., |link| Arc::strong_count(link) == 1) {
+            self.jobs.spawn(close(link));
         }
     }
 
-    fn connection(&mut self) -> Result<Arc<Connection>> {
-        let server = self.server.current().inspect_err(|_| self.link = None)?;
-        self.link.take_if(|link| !link.connection.endpoint().is_same(server.endpoint()));
-        let link = self.link.get_or_insert_with(|| {
-            let connection = Connection::with(server.endpoint().clone(), Credential::Stored, Some(self.host.clone()));
-            Link { connection: Arc::new(connection.greeting(self.initialize.as_ref())), listener: JoinSet::new() }
-        });
-        if self.is_ready && link.listener.is_empty() {
-            let connection = link.connection.clone();
-            link.listener.spawn(async move { connection.listen().await });
-        }
-        Ok(link.connection.clone())
-    }
-
-    async fn complain(&self, code: i64, complaint: &str) {
-        let _ = self.host.send(Message::failure(&Value::Null, code, complaint).text).await;
-    }
-
-    async fn finish(mut self) {
-        while self.tasks.join_next().await.is_some() {}
-        if let Some(Link { connection, mut listener }) = self.link {
-            listener.shutdown().await;
-            connection.close().await;
-        }
+    async fn stop(mut self) {
+        self.phase.send_replace(Phase::Stopped);
+        while self.jobs.join_next().await.is_some() {}
+        futures_util::future::join_all(self.retired.into_iter().chain(self.link).map(close)).await;
     }
 }
 
-async fn answer(connection: &Result<Arc<Connection>>, message: &Message) -> Option<Bytes> {
-    let relayed = match connection {
-        Ok(connection) => connection.relay(message).await,
-        Err(error) => Err(Error::clone(error)),
-    };
-    let answer = relayed.unwrap_or_else(|error| {
-        tracing::warn!("{error}");
-        let code = if error.needs_login() { LOGIN_NEEDED } else { INTERNAL_ERROR };
-        message.request_id().map(|id| Message::failure(id, code, &error.to_string()))
-    });
-    answer.map(|answer| answer.text)
+/// The link goes first, so that nothing in its background opens another session.
+async fn close(link: Arc<Link>) {
+    let connection = link.connection.clone();
+    drop(link);
+    connection.close().await;
 }
 
 const MOST_REQUESTS: usize = 512;
 const CONFIG_POLL: Duration = Duration::from_secs(5);
+/// How long one message, or the end of the proxy, is held up for others.
+const PATIENCE: Duration = Duration::from_secs(5);
 
 const PARSE_ERROR: i64 = -32700;
 const INVALID_REQUEST: i64 = -32600;
-const INTERNAL_ERROR: i64 = -32603;
-/// Outside the range that JSON-RPC and MCP keep for themselves.
-const LOGIN_NEEDED: i64 = 401;

@@ -4,6 +4,11 @@
 
 mod config;
 mod limits;
+mod once;
 mod proxy;
+mod sessions;
+mod sloppy;
+mod standing_in;
+mod stateless;
 mod stub;
 mod user;

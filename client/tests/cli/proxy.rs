@@ -3,17 +3,13 @@
 use std::io::Write;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Barrier, Mutex, mpsc};
-use std::thread::sleep;
+use std::thread::{self, sleep};
 use std::time::Duration;
 
 use serde_json::{Value, json};
 
 use crate::stub::{Exchange, Stub};
-use crate::user::{User, request};
-
-fn notification(method: &str) -> Value {
-    json!({ "jsonrpc": "2.0", "method": method })
-}
+use crate::user::{User, notification, request};
 
 #[test]
 fn answers_pass_byte_for_byte() {
@@ -144,7 +140,7 @@ fn a_failing_server_is_spared_and_used_again_once_it_is_well() {
     let user = User::of(&stub.url, "");
     let mut host = user.proxy();
     let complaints: Vec<_> =
-        (0..30).map(|_| host.ask("initialize", json!({}))["error"]["message"].to_string()).collect();
+        (0..30).map(|_| host.ask("tools/call", json!({}))["error"]["message"].to_string()).collect();
     assert!(complaints[0].contains("HTTP 503") && !complaints.concat().contains("mcp-grant login"));
     assert_eq!(stub.seen().len(), complaints.iter().filter(|it| !it.contains("left alone")).count());
     assert!(complaints.concat().contains("left alone"));
@@ -182,42 +178,98 @@ fn a_running_proxy_follows_the_configuration() {
     assert_eq!([&old, &new].map(|stub| stub.seen().iter().filter(|it| it.method == "ping").count()), [0, 2]);
 }
 
-/// A server of revision 2026-07-28 alone, with one good tool and one whose header mark is not valid.
-fn stateless_server() -> Stub {
-    Stub::start(|it| {
-        let tool = |name, kind| {
-            let place = json!({ "properties": { "city": { "type": kind, "x-mcp-header": "City" } } });
-            json!({ "name": name, "inputSchema": { "properties": { "place": place } } })
-        };
-        match it.request.method.as_str() {
-            "initialize" => {
-                it.reply("400 No", json!({ "error": { "code": -32022, "data": { "supported": ["2026-07-28"] } } }))
-            }
-            "tools/list" => it.answer(json!({ "tools": [tool("good", "string"), tool("bad", "number")] })),
-            _ => it.answer(json!({ "capabilities": { "tools": {} } })),
+#[test]
+fn a_change_of_settings_spoils_no_call_in_flight() {
+    let (answered, answers) = mpsc::channel();
+    let answers = Mutex::new(answers);
+    let stub = Stub::start(move |mut it| {
+        if it.is("tools/call") {
+            it.begin_events()?;
+            it.event(&request(7, "elicitation/create", json!({})))?;
+            return it.event(&it.success(answers.lock().unwrap().recv().unwrap()));
         }
-    })
+        it.request.body.get("result").inspect(|_| answered.send(json!(it.request.headers["key"])).unwrap());
+        it.serve_plainly()
+    });
+    let user = User::of(&stub.url, "headers: {Key: '${KEY}'}");
+    user.write(".env", "KEY=old");
+    let mut host = user.proxy().initialized();
+    assert_eq!(host.ask("tools/call", json!({}))["id"], 7);
+    user.write(".env", "KEY=newer");
+    host.send(request(1, "ping", json!({})));
+    assert_eq!(host.receive()["id"], 1);
+    host.send(json!({ "jsonrpc": "2.0", "id": 7, "result": {} }));
+    assert_eq!(host.receive()["result"], "old");
+    assert_eq!(stub.await_request("DELETE").headers["key"], "old");
 }
 
 #[test]
-fn a_host_that_shakes_hands_is_bridged_to_a_stateless_server() {
-    let stub = stateless_server();
+fn a_burst_arrives_whole_and_in_order() {
+    let stub = Stub::start(Exchange::serve_plainly);
     let user = User::of(&stub.url, "");
     let mut host = user.proxy().initialized();
-    host.ask("tools/call", json!({ "name": "good", "arguments": { "place": { "city": "Zürich" } } }));
-    let call = stub.await_request("tools/call");
-    assert_eq!(call.body["params"]["_meta"]["io.modelcontextprotocol/protocolVersion"], "2026-07-28");
-    let headers = ["mcp-protocol-version", "mcp-method", "mcp-name", "mcp-param-city"].map(|name| &call.headers[name]);
-    assert_eq!(headers, ["2026-07-28", "tools/call", "good", "=?base64?WsO8cmljaA==?="]);
-    assert_eq!(host.ask("tools/list", json!({}))["result"]["tools"].as_array().unwrap().len(), 1);
+    (0..700).for_each(|n| host.send(json!({ "jsonrpc": "2.0", "method": "note", "params": { "n": n } })));
+    host.hang_up();
+    let notes: Vec<_> = stub.seen().iter().filter_map(|it| it.body["params"]["n"].as_u64()).collect();
+    assert_eq!(notes, Vec::from_iter(0..700));
 }
 
 #[test]
-fn a_stateless_host_gets_no_handshake_made_for_it() {
-    let stub = stateless_server();
+fn requests_arrive_in_order() {
+    let stub = Stub::start(|it| if it.is("tools/call") { it.stall() } else { it.serve_plainly() });
     let user = User::of(&stub.url, "");
-    let params = json!({ "uri": "file:///a", "_meta": { "io.modelcontextprotocol/protocolVersion": "2026-07-28" } });
-    user.proxy().ask("resources/read", params.clone());
-    let [only] = &stub.seen()[..] else { panic!("more than one request") };
-    assert_eq!((&only.body["params"], only.headers["mcp-name"].as_str()), (&params, "file:///a"));
+    let mut host = user.proxy().initialized();
+    (0..20).for_each(|id| host.send(request(id, "tools/call", json!({}))));
+    let mut calls: Vec<_> = (0..20).map(|_| stub.await_request("tools/call")).collect();
+    calls.sort_by_key(|call| call.connection);
+    assert_eq!(calls.iter().map(|call| call.body["id"].as_u64().unwrap()).collect::<Vec<_>>(), Vec::from_iter(0..20));
+}
+
+#[test]
+fn a_host_that_does_not_read_is_held_back_and_loses_nothing() {
+    const CALLS: u64 = 1500;
+    let stub = Stub::start(|it| match it.is("tools/call") {
+        true => it.answer(json!("x".repeat(10_000))),
+        false => it.serve_plainly(),
+    });
+    let user = User::of(&stub.url, "");
+    let mut host = user.proxy().initialized();
+    let (mut input, padding) = (host.take_input(), "y".repeat(10_000));
+    let feeder = thread::spawn(move || {
+        (0..CALLS).for_each(|id| writeln!(input, "{}", request(id, "tools/call", json!({ "p": padding }))).unwrap());
+    });
+    (0..512).for_each(|_| drop(stub.await_request("tools/call")));
+    sleep(Duration::from_millis(500));
+    assert!(!feeder.is_finished() && stub.count("tools/call") < 100);
+    assert_eq!((0..CALLS).filter(|_| host.receive()["result"].is_string()).count() as u64, CALLS);
+}
+
+#[test]
+fn the_proxy_ends_with_its_input_and_cancels_what_is_left() {
+    let stub = Stub::start(|it| match it.request.method.as_str() {
+        "tools/call" | "subscriptions/listen" => it.stall(),
+        _ => it.serve_plainly(),
+    });
+    let user = User::of(&stub.url, "");
+    let mut host = user.proxy().initialized();
+    host.send(request(
+        1,
+        "subscriptions/listen",
+        json!({ "_meta": { "io.modelcontextprotocol/protocolVersion": "2026-07-28" } }),
+    ));
+    host.send(request(2, "tools/call", json!({})));
+    let rest: Value = serde_json::from_str(&host.hang_up()).unwrap();
+    assert!(rest["id"] == 2 && rest["error"].is_object(), "{rest}");
+    assert_eq!(stub.await_request("notifications/cancelled").body["params"]["requestId"], 2);
+    stub.await_request("DELETE");
+}
+
+#[test]
+fn a_limit_on_the_rate_reaches_the_host_with_its_wait() {
+    let stub = Stub::start(|it| match it.is("tools/call") {
+        true => it.reply("429 Slow\r\nretry-after: 37", ""),
+        false => it.serve_plainly(),
+    });
+    let answer = User::of(&stub.url, "").proxy().initialized().ask("tools/call", json!({}));
+    assert!(answer["error"]["message"].as_str().unwrap().ends_with("asks to wait for 37 s"), "{answer}");
 }

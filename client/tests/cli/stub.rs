@@ -8,6 +8,8 @@ use std::thread;
 
 use serde_json::{Value, json};
 
+use crate::user::PATIENCE;
+
 pub struct Stub {
     pub url: String,
     seen: mpsc::Receiver<Request>,
@@ -20,6 +22,9 @@ pub struct Request {
     pub path: String,
     pub headers: HashMap<String, String>,
     pub body: Value,
+    pub text: String,
+    /// The order in which its connection was accepted.
+    pub connection: usize,
 }
 
 /// One request and its connection, which closes when this is dropped.
@@ -34,10 +39,10 @@ impl Stub {
         let url = format!("http://{}/mcp", listener.local_addr().unwrap());
         let (script, (record, seen)) = (Arc::new(script), mpsc::channel());
         thread::spawn(move || {
-            for socket in listener.incoming().flatten() {
+            for (connection, socket) in listener.incoming().flatten().enumerate() {
                 let (script, record) = (script.clone(), record.clone());
                 thread::spawn(move || {
-                    let request = read_request(&socket)?;
+                    let request = read_request(&socket, connection)?;
                     let _ = record.send(request.clone());
                     script(Exchange { request, socket })
                 });
@@ -52,7 +57,13 @@ impl Stub {
     }
 
     pub fn await_request(&self, method: &str) -> Request {
-        self.seen.iter().find(|request| request.method == method).unwrap()
+        let mut seen = std::iter::from_fn(|| self.seen.recv_timeout(PATIENCE).ok());
+        seen.find(|request| request.method == method).unwrap_or_else(|| panic!("no {method} came"))
+    }
+
+    /// How many requests with this method came since the last look.
+    pub fn count(&self, method: &str) -> usize {
+        self.seen().iter().filter(|request| request.method == method).count()
     }
 }
 
@@ -80,6 +91,16 @@ impl Exchange {
         json!({ "jsonrpc": "2.0", "id": self.request.body["id"], "result": result })
     }
 
+    /// A JSON-RPC error with this id.
+    pub fn fail(self, status: u16, id: Value, words: &str) -> io::Result<()> {
+        let error = json!({ "jsonrpc": "2.0", "id": id, "error": { "code": -32000, "message": words } });
+        self.reply(&format!("{status} No"), error)
+    }
+
+    pub fn id(&self) -> Value {
+        self.request.body["id"].clone()
+    }
+
     /// `head` is the status, and any header lines.
     pub fn reply(mut self, head: &str, body: impl ToString) -> io::Result<()> {
         let body = body.to_string();
@@ -105,7 +126,7 @@ impl Exchange {
     }
 }
 
-fn read_request(socket: &TcpStream) -> io::Result<Request> {
+fn read_request(socket: &TcpStream, connection: usize) -> io::Result<Request> {
     let mut reader = BufReader::new(socket);
     let head: Vec<_> = reader.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
     let start: Vec<_> = head.first().ok_or(io::ErrorKind::UnexpectedEof)?.split(' ').collect();
@@ -113,11 +134,14 @@ fn read_request(socket: &TcpStream) -> io::Result<Request> {
     let headers: HashMap<_, _> = headers.map(|(name, value)| (name.to_lowercase(), value.to_owned())).collect();
     let mut body = vec![0; headers.get("content-length").map_or(0, |length| length.parse().unwrap())];
     reader.read_exact(&mut body)?;
-    let body: Value = serde_json::from_slice(&body).unwrap_or_default();
+    let text = String::from_utf8_lossy(&body).into_owned();
+    let body: Value = serde_json::from_str(&text).unwrap_or_default();
     Ok(Request {
         method: body["method"].as_str().unwrap_or(start[0]).to_owned(),
         path: start[1].to_owned(),
         headers,
         body,
+        text,
+        connection,
     })
 }

@@ -2,8 +2,12 @@
 
 use std::fs;
 use std::io::{BufRead, BufReader, Write};
+use std::mem::take;
 use std::path::PathBuf;
-use std::process::{Child, ChildStdout, Command, Stdio};
+use std::process::{Child, ChildStdin, Command, Stdio};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
+use std::time::Duration;
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -83,14 +87,19 @@ impl User {
 /// The stdio side of a proxy.
 pub struct Host {
     child: Child,
-    lines: BufReader<ChildStdout>,
+    lines: mpsc::Receiver<String>,
 }
 
 impl Host {
     /// Its stderr is a pipe that nobody reads.
     pub fn of(mut command: Command) -> Self {
         let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-        Self { lines: BufReader::new(child.stdout.take().unwrap()), child }
+        let (mut output, (sender, lines)) = (BufReader::new(child.stdout.take().unwrap()), mpsc::sync_channel(0));
+        thread::spawn(move || {
+            let mut line = String::new();
+            while output.read_line(&mut line).is_ok_and(|read| read > 0) && sender.send(take(&mut line)).is_ok() {}
+        });
+        Self { lines, child }
     }
 
     pub fn initialized(mut self) -> Self {
@@ -109,20 +118,26 @@ impl Host {
         self.child.stdin.as_mut().unwrap().write_all((line.to_string() + "\n").as_bytes()).unwrap();
     }
 
+    pub fn take_input(&mut self) -> ChildStdin {
+        self.child.stdin.take().unwrap()
+    }
+
     pub fn receive(&mut self) -> Value {
         serde_json::from_str(&self.receive_line()).unwrap()
     }
 
     pub fn receive_line(&mut self) -> String {
-        let mut line = String::new();
-        self.lines.read_line(&mut line).unwrap();
-        line
+        self.lines.recv_timeout(PATIENCE).expect("a line from the proxy")
     }
 
     /// Ends the input, and returns all that still comes.
     pub fn hang_up(mut self) -> String {
         drop(self.child.stdin.take());
-        let rest = std::io::read_to_string(&mut self.lines).unwrap();
+        let line = || match self.lines.recv_timeout(PATIENCE) {
+            Err(RecvTimeoutError::Timeout) => panic!("the proxy outlives its input"),
+            line => line.ok(),
+        };
+        let rest = std::iter::from_fn(line).collect();
         assert!(self.child.wait().unwrap().success());
         rest
     }
@@ -137,3 +152,10 @@ impl Drop for Host {
 pub fn request(id: u64, method: &str, params: Value) -> Value {
     json!({ "jsonrpc": "2.0", "id": id, "method": method, "params": params })
 }
+
+pub fn notification(method: &str) -> Value {
+    json!({ "jsonrpc": "2.0", "method": method })
+}
+
+/// How long a test waits for what must come.
+pub const PATIENCE: Duration = Duration::from_secs(90);

@@ -30,7 +30,8 @@ async fn one_proxy_lives_through_expiries_a_revocation_and_new_logins() {
     for world in worlds.iter().map(String::as_str).chain(["mcp.revision = '2026-07-28'"]) {
         let desk = Desk::new("", world).await;
         let mut proxy = desk.start("proxy lab");
-        assert!(names_the_login(&ask(&mut proxy, "initialize").await));
+        assert!(ask(&mut proxy, "initialize").await["result"].is_object());
+        assert!(names_the_login(&ask(&mut proxy, "tools/call").await));
         for _ in 0..2 {
             desk.login().await.succeeds();
             for _ in 0..3 {

@@ -108,6 +108,23 @@ test("a client with a redirect of its own signs in by a paste", async (t) => {
   await card(page, "lab").getByText("Healthy").waitFor();
 });
 
+test("a loopback login ends on a page that says how it went", async (t) => {
+  const url = (await serve(t, "--set", "authorize.consent=page")).mcp_url;
+  const { page, secret } = await start(t, { lab: { url, auth: "oauth", oauth: { redirect_host: "localhost" } } });
+  await unlock(page, secret);
+  for (const [answer, heading, result] of [
+    ["Deny", "Not logged in", "The sign-in failed"],
+    ["Allow", "Login approved", "Healthy"],
+  ]) {
+    await press(card(page, "lab"), "Sign in");
+    const [tab] = await Promise.all([page.context().waitForEvent("page"), page.getByRole("link").click()]);
+    await press(tab, answer);
+    await tab.getByRole("heading", { name: heading }).waitFor();
+    await pictures(tab, answer);
+    await card(page, "lab").getByText(result).waitFor();
+  }
+});
+
 test("a double click disables one server, and on a phone the toasts leave room for the cards", async (t) => {
   const entry = { url: (await serve(t)).mcp_url, auth: "oauth" };
   const { page, secret, run } = await start(t, { one: entry, two: entry, three: entry });

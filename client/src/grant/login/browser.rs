@@ -53,7 +53,11 @@ impl PendingLogin {
     /// Whether a callback is the answer to this login. Ask before [`Server::finish_login`](crate::Server::finish_login), so that a stray request
     /// or a bad paste does not end the login.
     pub fn accepts(&self, callback: &str) -> Result<(), Stray> {
-        self.expected.recognise(callback).map(drop)
+        self.is_approved_by(callback).map(drop)
+    }
+
+    pub(super) fn is_approved_by(&self, callback: &str) -> Result<bool, Stray> {
+        self.expected.recognise(callback).map(|response| self.expected.is_approval(&response))
     }
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use axum::Router;
 use axum::extract::{Request, State};
-use axum::response::{IntoResponse, Response};
+use axum::response::{Html, IntoResponse, Response};
 use http::header::{CACHE_CONTROL, CONNECTION, HOST, REFERRER_POLICY};
 use http::{Method, StatusCode};
 use tokio::net::TcpListener;
@@ -30,8 +30,8 @@ pub struct Listener {
     servers: JoinSet<io::Result<()>>,
 }
 
-/// A request's URL, and the way to answer it.
-type Visit = (String, oneshot::Sender<Result<(), Stray>>);
+/// A request's URL, and the way to say whether it brings an approval.
+type Visit = (String, oneshot::Sender<Result<bool, Stray>>);
 
 pub(crate) async fn listen(account: &Account) -> Result<Listener> {
     let oauth = &account.settings.oauth;
@@ -97,10 +97,10 @@ impl Listener {
     /// It is safe to cancel, and with no socket it waits for ever.
     pub async fn callback(&mut self, pending: &PendingLogin) -> String {
         while let Some((url, answer)) = self.visits.recv().await {
-            let verdict = pending.accepts(&url);
+            let verdict = pending.is_approved_by(&url);
             let _ = answer.send(verdict.clone());
             match verdict {
-                Ok(()) => return url,
+                Ok(_) => return url,
                 Err(Stray::NoResponse) => {}
                 Err(stray) => tracing::warn!("still waiting: {stray}"),
             }
@@ -140,13 +140,21 @@ async fn visit(State((visits, is_local)): State<(mpsc::Sender<Visit>, bool)>, re
     } else {
         drop(answer);
     }
-    let (status, text) = match verdict.await {
-        Ok(Ok(())) => (StatusCode::OK, "mcp-grant has the answer and shows the result. You can close this tab.".into()),
-        Ok(Err(Stray::NoResponse)) | Err(_) => (StatusCode::NOT_FOUND, "Not found.".into()),
-        Ok(Err(stray)) => (StatusCode::BAD_REQUEST, format!("mcp-grant is still waiting: {stray}.")),
+    let page = match verdict.await {
+        Ok(Ok(true)) => page("approved", "Login approved", "mcp-grant is finishing it where you began it."),
+        Ok(Ok(false)) => {
+            page("refused", "Not logged in", "The login was refused. mcp-grant says why where you began it.")
+        }
+        Ok(Err(Stray::NoResponse)) | Err(_) => (StatusCode::NOT_FOUND, "Not found.").into_response(),
+        Ok(Err(stray)) => (StatusCode::BAD_REQUEST, format!("mcp-grant is still waiting: {stray}.")).into_response(),
     };
-    (status, [(CONNECTION, "close"), (CACHE_CONTROL, "no-store"), (REFERRER_POLICY, "no-referrer")], text)
-        .into_response()
+    ([(CONNECTION, "close"), (CACHE_CONTROL, "no-store"), (REFERRER_POLICY, "no-referrer")], page).into_response()
+}
+
+/// It takes only our own words, so nothing needs escaping.
+fn page(tone: &'static str, heading: &'static str, text: &'static str) -> Response {
+    let template = include_str!("callback.html");
+    Html(template.replace("TONE", tone).replace("HEADING", heading).replace("TEXT", text)).into_response()
 }
 
 /// A browser may resolve `localhost` to either family, so both are taken, or another program could get the code.

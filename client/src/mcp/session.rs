@@ -1,0 +1,159 @@
+//! Keeps a session that works.
+//!
+//! Servers end a session with any status, and most refusals do not say whether the tool ran. So a session that is in
+//! doubt is tried with a `ping` before it is given a request that could not be repeated.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, SystemTime};
+
+use http::{HeaderMap, HeaderValue, StatusCode};
+use serde_json::{Value, json};
+use tokio::time::timeout;
+
+use super::message::METHOD_NOT_FOUND;
+use super::post::Posted;
+use super::{Connection, Message, SESSION_HEADER};
+use crate::Secret;
+use crate::error::{ErrorKind, LoginReason, Result};
+use crate::grant::Attempt;
+use crate::revision::{VERSION_HEADER, is_stateless};
+
+/// What a handshake settled. In the stateless revisions that is only the revision.
+#[derive(Default)]
+pub(super) struct Session {
+    /// Empty until it has been negotiated.
+    pub(super) revision: String,
+    pub(super) id: Option<HeaderValue>,
+    /// The parameters of `initialize`, and its result.
+    pub(super) hello: Value,
+    pub(super) welcome: Value,
+    pub(super) is_anonymous: bool,
+    /// The token with which it last worked, and when by the wall clock, which runs on while a laptop sleeps.
+    pub(super) last_success: Mutex<Option<(Option<Secret>, SystemTime)>>,
+}
+
+impl Session {
+    pub(super) fn stateless(revision: String, hello: Value) -> Self {
+        Self { revision, hello, ..Self::default() }
+    }
+
+    /// Only what goes on the wire.
+    pub(super) fn bare(&self) -> Self {
+        Self { revision: self.revision.clone(), id: self.id.clone(), ..Self::default() }
+    }
+
+    pub(super) fn is_stateless(&self) -> bool {
+        is_stateless(&self.revision)
+    }
+
+    pub(super) fn headers(&self) -> HeaderMap {
+        let mut headers = HeaderMap::new();
+        if let Some(revision) = HeaderValue::from_str(&self.revision).ok().filter(|revision| !revision.is_empty()) {
+            headers.insert(VERSION_HEADER, revision);
+        }
+        if let Some(id) = &self.id {
+            headers.insert(SESSION_HEADER, id.clone());
+        }
+        headers
+    }
+
+    /// Whether it has lately worked with this token. Some servers tie a session to its first one.
+    pub(super) fn is_trusted_with(&self, token: Option<&Secret>) -> bool {
+        let is_recent = |at: &SystemTime| at.elapsed().is_ok_and(|idle| idle < LONGEST_IDLE);
+        self.id.is_none() || self.last_success().as_ref().is_some_and(|(it, at)| it.as_ref() == token && is_recent(at))
+    }
+
+    pub(super) fn trust(&self, token: Option<Secret>) {
+        *self.last_success() = Some((token, SystemTime::now()));
+    }
+
+    pub(super) fn doubt(&self) {
+        *self.last_success() = None;
+    }
+
+    fn last_success(&self) -> MutexGuard<'_, Option<(Option<Secret>, SystemTime)>> {
+        self.last_success.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// Why the current session may not do.
+#[derive(Clone, Copy)]
+pub(super) enum Concern<'a> {
+    None,
+    Doubted(&'a Arc<Session>),
+    Ended(&'a Arc<Session>),
+}
+
+impl Connection {
+    /// The current session, or a new one. An old one is given up only once a new one is open, so an outage ends none.
+    pub(super) async fn session(&self, concern: Concern<'_>, attempt: &mut Attempt) -> Result<Arc<Session>> {
+        let _opening = self.opening.lock().await;
+        let current = self.session.borrow().clone();
+        if let Some(current) = &current {
+            let has_ended = match concern {
+                Concern::Doubted(it) if Arc::ptr_eq(it, current) && !it.is_trusted_with(attempt.token.as_ref()) => {
+                    Box::pin(self.fails_a_ping(it, attempt)).await?
+                }
+                Concern::Ended(it) => Arc::ptr_eq(it, current),
+                _ => false,
+            };
+            if !has_ended {
+                return Ok(current.clone());
+            }
+            tracing::debug!("the server has ended the session; opening another");
+            attempt.forget_refusal();
+        }
+        let session = Arc::new(Box::pin(self.shake_hands(attempt)).await?);
+        if !session.is_stateless() {
+            Box::pin(self.restore_interests(&session)).await?;
+        }
+        if current.is_some() {
+            // Whatever changed in between was announced to nobody.
+            for notification in self.interests.outdate_lists(&[]) {
+                self.pass_on(notification, &session).await;
+            }
+        }
+        self.session.send_replace(Some(session.clone()));
+        Ok(session)
+    }
+
+    /// A server that is too busy for a ping, or does not know the method, has not ended the session.
+    async fn fails_a_ping(&self, session: &Session, attempt: &mut Attempt) -> Result<bool> {
+        let ping = Message::request(self.next_id(), "ping", &json!({}));
+        let fails = match timeout(PING_PATIENCE, self.post(session, &ping, attempt)).await {
+            Ok(Ok(Posted::Rejected(reply))) if reply.status == StatusCode::TOO_MANY_REQUESTS => false,
+            Ok(Ok(posted)) => match posted.into_answer(&ping) {
+                Ok(answer) => answer.and_then(|it| it.error_code()).is_some_and(|code| code != METHOD_NOT_FOUND),
+                Err(_) => true,
+            },
+            Ok(Err(error)) => match error.kind() {
+                ErrorKind::LoginNeeded(LoginReason::TokenRefused) => true,
+                ErrorKind::Protocol => false,
+                _ => return Err(error),
+            },
+            Err(_) => false,
+        };
+        if !fails {
+            session.trust(attempt.token.clone());
+        }
+        Ok(fails)
+    }
+
+    async fn restore_interests(&self, session: &Session) -> Result<()> {
+        for (method, params) in self.interests.requests() {
+            let request = Message::request(self.next_id(), method, &params);
+            let answer = self.post(session, &request, &mut Attempt::default()).await?.into_answer(&request);
+            let refusal = answer.map_or_else(Some, |answer| Some(self.refused(method, &answer?.error()?)));
+            match refusal {
+                Some(error) if error.kind() == ErrorKind::Unavailable => return Err(error),
+                Some(error) => tracing::warn!("in the new session, {error}"),
+                None => {}
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Servers drop idle sessions, and restart.
+const LONGEST_IDLE: Duration = Duration::from_secs(60);
+const PING_PATIENCE: Duration = Duration::from_secs(5);

@@ -1,0 +1,117 @@
+//! What the host has said and been told since its `initialize`.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use bytes::Bytes;
+use serde_json::Value;
+use tokio::sync::{mpsc, watch};
+use tokio::time::sleep;
+
+use crate::error::{Error, Result};
+use crate::grant::Credential;
+use crate::mcp::{self, Endpoint, Interests};
+use crate::{Connection, Secret};
+
+pub(super) struct Host {
+    pub(super) output: mpsc::Sender<Bytes>,
+    /// The parameters of its `initialize`.
+    pub(super) hello: Option<Value>,
+    pub(super) interests: Interests,
+    /// Whether the proxy answered `initialize` itself, and so promised capabilities that the server may lack.
+    pub(super) has_stand_in_welcome: AtomicBool,
+    obstacle: watch::Sender<Option<Obstacle>>,
+}
+
+/// Why the proxy stands in for the server.
+#[derive(Clone)]
+pub(super) struct Obstacle {
+    pub(super) error: Error,
+    /// The token that was stored then.
+    pub(super) token: Option<Secret>,
+}
+
+impl Host {
+    pub(super) fn new(output: mpsc::Sender<Bytes>, hello: Option<Value>) -> Self {
+        let (interests, obstacle) = (Interests::default(), watch::Sender::new(None));
+        Self { output, hello, interests, has_stand_in_welcome: AtomicBool::new(false), obstacle }
+    }
+
+    pub(super) fn connect(&self, endpoint: Endpoint) -> Connection {
+        Connection::for_host(endpoint, self.output.clone(), self.hello.clone(), self.interests.clone())
+    }
+
+    /// Waits while the host does not read. A host that has gone is noticed by the proxy's main loop.
+    pub(super) async fn send(&self, line: Bytes) {
+        let _ = self.output.send(line).await;
+    }
+
+    pub(super) fn obstacle(&self) -> Option<Error> {
+        self.obstacle.borrow().as_ref().map(|obstacle| obstacle.error.clone())
+    }
+
+    /// Takes note of whether the server can be used, and says whether that changes the tools on offer.
+    pub(super) fn note(&self, obstacle: Option<Obstacle>) -> bool {
+        let kind = |obstacle: &Option<Obstacle>| obstacle.as_ref().map(|it| it.error.needs_login());
+        let mut has_changed = false;
+        self.obstacle.send_if_modified(|earlier| {
+            has_changed = kind(earlier) != kind(&obstacle);
+            *earlier = obstacle;
+            has_changed
+        });
+        has_changed
+    }
+
+    /// Ends the handshake. A host that the proxy has welcomed is told of the real tools even if it never listed any.
+    pub(super) fn note_initialized(&self) {
+        if self.has_stand_in_welcome.load(Ordering::Relaxed) {
+            self.interests.hold("tools");
+        }
+    }
+
+    pub(super) async fn announce_lists(&self) {
+        for notification in self.interests.outdate_lists(&[]) {
+            self.send(notification.text).await;
+        }
+    }
+
+    /// Tells the host each time that an obstacle has gone. It never returns.
+    pub(super) async fn await_recoveries(&self, endpoint: &Endpoint) {
+        let (mut obstacles, mut pause) = (self.obstacle.subscribe(), FIRST_PAUSE);
+        loop {
+            let obstacle = obstacles.borrow_and_update().clone();
+            let Some(obstacle) = obstacle else {
+                pause = FIRST_PAUSE;
+                let _ = obstacles.changed().await;
+                continue;
+            };
+            let outcome = tokio::select! {
+                outcome = self.try_again(endpoint, obstacle, pause) => outcome,
+                _ = obstacles.changed() => continue,
+            };
+            pause = LONGEST_PAUSE.min(pause * 2);
+            let token = endpoint.authorizer().unexpired_token().await;
+            if self.note(outcome.err().map(|error| Obstacle { error, token })) {
+                self.announce_lists().await;
+            }
+        }
+    }
+
+    /// A new token is tried as it is. Otherwise two proxies would each take the other's refresh for a login.
+    async fn try_again(&self, endpoint: &Endpoint, obstacle: Obstacle, pause: Duration) -> Result<()> {
+        while !self.interests.holds_a_list() {
+            sleep(FIRST_PAUSE).await;
+        }
+        let credential = match obstacle.error.needs_login() {
+            true => Credential::Fixed(Some(endpoint.token_other_than(obstacle.token).await)),
+            false => {
+                sleep(pause).await;
+                Credential::Stored
+            }
+        };
+        mcp::check(endpoint, credential).await.map(drop)
+    }
+}
+
+const FIRST_PAUSE: Duration = Duration::from_secs(1);
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
