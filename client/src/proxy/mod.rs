@@ -153,7 +153,7 @@ impl Proxy {
             task.abort();
             return link.upgrade();
         }
-        self.retired.iter().find(|link| link.connection.awaits(message)).cloned()
+        self.retired.iter().chain(&self.link).find(|link| link.connection.awaits(message)).cloned()
     }
 
     /// A request is refused once nothing has moved for a while, or the cancellations and answers behind it, which

@@ -192,15 +192,19 @@ fn a_change_of_settings_spoils_no_call_in_flight() {
         it.serve_plainly()
     });
     let user = User::of(&stub.url, "headers: {Key: '${KEY}'}");
-    user.write(".env", "KEY=old");
-    let mut host = user.proxy().initialized();
-    assert_eq!(host.ask("tools/call", json!({}))["id"], 7);
-    user.write(".env", "KEY=newer");
-    host.send(request(1, "ping", json!({})));
-    assert_eq!(host.receive()["id"], 1);
-    host.send(json!({ "jsonrpc": "2.0", "id": 7, "result": {} }));
-    assert_eq!(host.receive()["result"], "old");
-    assert_eq!(stub.await_request("DELETE").headers["key"], "old");
+    for is_noticed_first in [true, false] {
+        user.write(".env", "KEY=old");
+        let mut host = user.proxy().initialized();
+        assert_eq!(host.ask("tools/call", json!({}))["id"], 7);
+        user.write(".env", "KEY=newer");
+        if is_noticed_first {
+            host.send(request(1, "ping", json!({})));
+            assert_eq!(host.receive()["id"], 1);
+        }
+        host.send(json!({ "jsonrpc": "2.0", "id": 7, "result": {} }));
+        assert_eq!(host.receive()["result"], "old");
+        assert_eq!(stub.await_request("DELETE").headers["key"], "old");
+    }
 }
 
 #[test]

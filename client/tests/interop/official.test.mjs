@@ -1,4 +1,4 @@
-// The official suite's auth scenarios, with the library as its client.
+// The official suite's client scenarios: those about auth with the library, and the others through the proxy.
 
 import assert from "node:assert/strict";
 import { readdirSync, readFileSync } from "node:fs";
@@ -9,6 +9,13 @@ import { binary, run, scratch } from "./user.mjs";
 
 const SUITE = join(import.meta.dirname, "node_modules/@modelcontextprotocol/conformance");
 
+const LIBRARY = { command: binary("examples/conformance"), success: /^tools called: [1-9]/ };
+// Some of its scenarios have no tool.
+const SDK_HOST = {
+  command: `${process.execPath} ${join(import.meta.dirname, "peers/sdk-host.mjs")}`,
+  success: /^tools called: \d/,
+};
+
 // The suite passes these for any client that stops early, even by crashing, so the reason is checked as well.
 const REFUSALS = {
   "auth/scope-retry-limit": /which the last login already asked for/,
@@ -18,6 +25,9 @@ const REFUSALS = {
   "auth/iss-wrong-issuer": /the answer's `iss` is/,
   "auth/iss-unexpected": /the answer's `iss` is/,
   "auth/iss-normalized": /the answer's `iss` is/,
+  // The proxy passes these on as they are. The SDK refuses the one, and the other's server has no `tools/call`.
+  "sep-2322-client-request-state": /^test_mrtr_no_result_type: .*missing required resultType.*\ntools called/,
+  "json-schema-ref-no-deref": /^\w+: Method not found\ntools called/,
 };
 
 for (const [revision, count, selection] of [
@@ -25,10 +35,22 @@ for (const [revision, count, selection] of [
   ["2026-07-28", 25, ["--requirements"]],
 ]) {
   test(`the scored auth scenarios of ${revision} pass`, async (t) => {
-    const { client } = parse(readFileSync(join(SUITE, `requirements/${revision}.yaml`), "utf8"));
-    const scored = client.filter((name) => name.startsWith("auth/"));
+    const scored = scoredIn(revision).filter((name) => name.startsWith("auth/"));
     assert.equal(scored.length, count);
     await judge(t, [...selection, revision], scored);
+  });
+}
+
+for (const [revision, count] of [
+  ["2025-11-25", 4],
+  ["2026-07-28", 7],
+]) {
+  test(`the other scored scenarios of ${revision} pass through the proxy`, async (t) => {
+    const scored = scoredIn(revision).filter((name) => !name.startsWith("auth/"));
+    assert.equal(scored.length, count);
+    for (const scenario of scored) {
+      await judge(t, ["--scenario", scenario, "--spec-version", revision], [scenario], SDK_HOST);
+    }
   });
 }
 
@@ -42,10 +64,14 @@ test("the back-compatibility scenarios pass", (t) =>
 test("the client credentials scenarios pass", (t) =>
   judge(t, ["--suite", "extensions"], ["auth/client-credentials-basic", "auth/client-credentials-jwt"]));
 
+function scoredIn(revision) {
+  return parse(readFileSync(join(SUITE, `requirements/${revision}.yaml`), "utf8")).client;
+}
+
 /** A selection also holds scenarios that are not about auth, so its saved checks decide and not its exit status. */
-async function judge(t, selection, scenarios) {
+async function judge(t, selection, scenarios, client = LIBRARY) {
   const out = scratch(t);
-  const command = ["client", "--command", binary("examples/conformance"), "--output-dir", out, ...selection];
+  const command = ["client", "--command", client.command, "--output-dir", out, ...selection];
   const { err } = await run(process.execPath, [join(SUITE, "dist/index.js"), ...command]);
   const saved = readdirSync(out, { recursive: true });
   for (const scenario of scenarios) {
@@ -57,7 +83,7 @@ async function judge(t, selection, scenarios) {
       const complaints = checks.filter((check) => ["FAILURE", "WARNING"].includes(check.status));
       assert.deepEqual(complaints, [], `${JSON.stringify(complaints, null, 2)}\n${read("stderr.txt")}`);
       assert.ok(checks.some((check) => check.status === "SUCCESS"));
-      assert.match(read("stdout.txt") + read("stderr.txt"), REFUSALS[scenario] ?? /^tools called: [1-9]/);
+      assert.match(read("stdout.txt") + read("stderr.txt"), REFUSALS[scenario] ?? client.success);
     });
   }
 }

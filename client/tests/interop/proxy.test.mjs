@@ -1,11 +1,12 @@
 // The TypeScript SDK's stdio client as the host of one `mcp-grant proxy`.
 
 import assert from "node:assert/strict";
+import { EventEmitter, once } from "node:events";
 import { test } from "node:test";
 import { Client } from "@modelcontextprotocol/client";
 import { StdioClientTransport } from "@modelcontextprotocol/client/stdio";
 import { serve } from "./lab.mjs";
-import { binary, User } from "./user.mjs";
+import { binary, output, User } from "./user.mjs";
 
 for (const [revision, mode] of [
   ["2025-11-25", "legacy"],
@@ -36,6 +37,35 @@ for (const [revision, mode] of [
     assert.equal(await whoami(), "AT4@A");
     await lab.expire();
     assert.equal(await whoami(), "AT5@A");
+    assert.deepEqual(await lab.brokenRules(), []);
+  });
+
+  test(`a host that negotiates "${mode}" starts before the login to a ${revision} server`, async (t) => {
+    const lab = await serve(t, `mcp.revision=${revision}`);
+    const user = new User(t, lab.url);
+    const host = new Client({ name: "host", version: "1" }, { versionNegotiation: { mode } });
+    const changes = new EventEmitter();
+    host.setNotificationHandler("notifications/tools/list_changed", () => changes.emit("change"));
+    // As a user would set it up, and with the little environment that the SDK passes on.
+    const snippet = JSON.parse(output(await user.run("snippet", "lab", "claude-desktop")));
+    await host.connect(new StdioClientTransport({ ...snippet.mcpServers.lab, stderr: "ignore" }));
+    t.after(() => host.close());
+    const tools = async () => (await host.listTools()).tools.map((tool) => tool.name);
+    const call = async (name) => (await host.callTool({ name, arguments: {} })).content[0].text;
+    const announces = (event) => Promise.all([once(changes, "change"), event()]);
+
+    assert.deepEqual(await tools(), ["mcp_grant_login"]);
+    const instructions = await call("mcp_grant_login");
+    assert.equal(await call("mcp_grant_login"), instructions);
+    await announces(() => fetch(instructions.match(/http:\S+/)[0]));
+    assert.ok((await tools()).includes("whoami"));
+    assert.equal(await call("whoami"), "AT1@A");
+
+    await lab.revoke();
+    await announces(() => assert.rejects(call("whoami"), /mcp-grant login lab/));
+    assert.deepEqual(await tools(), ["mcp_grant_login"]);
+    await announces(() => user.logIn());
+    assert.equal(await call("whoami"), "AT2@A");
     assert.deepEqual(await lab.brokenRules(), []);
   });
 }

@@ -153,7 +153,10 @@ test("a message goes when it stops being true", async (t) => {
   const signIn = async (answer) => {
     await press(card(page, "lab"), "Sign in");
     await press(page, answer);
-    await page.getByRole("status").getByText(/Signed in|denied/).waitFor();
+    await page
+      .getByRole("status")
+      .getByText(/Signed in|denied/)
+      .waitFor();
   };
   await signIn("Allow");
   const tokens = readFileSync(join(home, "mcp-tokens/lab.json"));
@@ -177,7 +180,10 @@ test("a message goes when it stops being true", async (t) => {
 test("a sign-in below the fold comes into view, stays the same, and shows a bad paste beside its field", async (t) => {
   const url = (await serve(t)).mcp_url;
   const others = Object.fromEntries([..."abcdefghijkl"].map((name) => [`off-${name}`, { url, enabled: false }]));
-  const { page, secret } = await start(t, { ...others, low: { url, auth: "oauth", oauth: { redirect_host: "localhost" } } });
+  const { page, secret } = await start(t, {
+    ...others,
+    low: { url, auth: "oauth", oauth: { redirect_host: "localhost" } },
+  });
   await unlock(page, secret);
   const link = page.getByRole("link", { name: "Open the sign-in page" });
   const links = new Set();
