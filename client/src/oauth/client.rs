@@ -172,3 +172,28 @@ impl Caller<'_> {
         signed.map(Secret::new).map_err(|_| unusable())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+    use serde_json::Value;
+
+    use super::*;
+    use crate::Settings;
+
+    #[test]
+    fn an_assertion_is_for_the_issuer_unless_the_settings_name_an_audience_and_a_key() {
+        let http = Http::new(Settings::new("https://mcp.test").unwrap().into());
+        let private_key =
+            Some(Secret::new(rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap().serialize_pem()));
+        let usual = OAuthSettings { private_key, ..Default::default() };
+        let named = OAuthSettings { key_id: Some("k".into()), assertion_audience: Some("a".into()), ..usual.clone() };
+        for (settings, expected) in [(usual, json!([null, "https://as.test"])), (named, json!(["k", "a"]))] {
+            let caller = Caller { http: &http, settings: &settings, client: &Client::default(), now: 0.0 };
+            let assertion = caller.assertion(&Metadata::assumed_at("https://as.test")).unwrap();
+            let parse = |part| serde_json::from_slice(&BASE64_URL_SAFE_NO_PAD.decode(part).unwrap()).unwrap();
+            let parts: Vec<Value> = assertion.expose().split('.').take(2).map(parse).collect();
+            assert_eq!(json!([parts[0]["kid"], parts[1]["aud"]]), expected);
+        }
+    }
+}

@@ -4,8 +4,10 @@
 
 mod config;
 mod limits;
+mod network;
 mod once;
 mod proxy;
+mod secrets;
 mod sessions;
 mod sloppy;
 mod standing_in;

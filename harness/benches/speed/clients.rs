@@ -21,9 +21,9 @@ const OUR_PROXY: &str = "mcp-grant proxy lab";
 /// From its start until it has listed or called a tool. Only `mcp-grant` is also waited for until it has exited.
 pub fn cold_start() -> Result<()> {
     table::heading(["From a stored login to the tools", "Wall", "CPU"]);
-    let ours = cold("mcp-grant", "`mcp-grant test`", |login| {
-        process::run(&mut process::command("mcp-grant test lab", &login.store), &[0])
-    })?;
+    let test = |login: &Login| process::run(&mut process::command("mcp-grant test lab", &login.store), &[0]);
+    let ours = cold("mcp-grant", "`mcp-grant test`", test)?;
+    measure(&Login::over_https(&target("mcp-grant")?)?, "`mcp-grant test`, over https", test)?;
 
     // The npm package's own launcher would add the start of Node.js.
     let files = walkdir::WalkDir::new(installed("codex")?).into_iter().flatten();
@@ -107,11 +107,13 @@ pub fn herd() -> Result<()> {
 }
 
 fn cold(name: &str, label: &str, call: impl Fn(&Login) -> Result<Cost>) -> Result<Cost> {
-    let target = target(name)?;
-    let login = Login::new(&target)?;
+    measure(&Login::new(&target(name)?)?, label, call)
+}
+
+fn measure(login: &Login, label: &str, call: impl Fn(&Login) -> Result<Cost>) -> Result<Cost> {
     // The first start may create a database or fill a cache.
-    call(&login)?;
-    let cost = meter::typical(|| call(&login))?;
+    call(login)?;
+    let cost = meter::typical(|| call(login))?;
     table::row([label, &time(cost.wall), &time(cost.cpu)]);
     Ok(cost)
 }

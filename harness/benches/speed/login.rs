@@ -1,14 +1,17 @@
 //! A world, and a real client that is logged in to it.
 
+use std::fs;
+use std::net::Ipv4Addr;
 use std::path::PathBuf;
 use std::sync::LazyLock;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use grantlab::history::{Outcome, Task};
-use grantlab::net::Lab;
+use grantlab::net::{Lab, tls};
 use grantlab::target::{Ask, Launcher, Signal, Target, browser};
-use grantlab::world::Config;
+use grantlab::world::{Config, Origins, Site};
+use tokio::net::TcpListener;
 use tokio::runtime::{Builder, Runtime};
 
 /// Its one thread runs the worlds and the stubs, and leaves the other cores to what is measured.
@@ -35,12 +38,31 @@ pub fn installed(name: &str) -> Result<PathBuf> {
 
 impl<'a> Login<'a> {
     pub fn new(target: &'a Target) -> Result<Self> {
-        let lab = RUNTIME.block_on(Lab::start(Config::default(), 1))?;
+        let mut login = Self::at(RUNTIME.block_on(Lab::start(Config::default(), 1))?, target)?;
+        login.again().map(|()| login)
+    }
+
+    /// `mcp-grant` at an https server. It trusts the world's CA beside the system's, which it therefore has to load.
+    pub fn over_https(mcp_grant: &'a Target) -> Result<Self> {
+        let bind = || RUNTIME.block_on(TcpListener::bind((Ipv4Addr::LOCALHOST, 0)));
+        let listeners = [bind()?, bind()?, bind()?, bind()?];
+        let origin = |index: usize| listeners[index].local_addr().map(|address| format!("https://{address}"));
+        let origins = Origins { mcp: origin(0)?, a: origin(1)?, b: origin(2)?, stranger: origin(3)? };
+        let mut lab = Lab::new(Config::default(), origins, 1);
+        for (site, listener) in [Site::Mcp, Site::A, Site::B, Site::Stranger].into_iter().zip(listeners) {
+            RUNTIME.block_on(async { lab.listen(site, listener) });
+        }
+        let mut login = Self::at(lab, mcp_grant)?;
+        let config = format!("mcp_servers: {{lab: {{url: '{}', auth: oauth, ssl_verify: ca.pem}}}}", login.url);
+        fs::write(login.store.join("ca.pem"), tls::ca_pem())?;
+        fs::write(login.store.join("config.yaml"), config)?;
+        login.again().map(|()| login)
+    }
+
+    fn at(lab: Lab, target: &'a Target) -> Result<Self> {
         let url = lab.handle.stage().world.mcp_url();
         let launcher = Launcher::new(target, &url, &[])?;
-        let mut login = Self { lab, url, store: launcher.store.path(), target, launcher };
-        login.again()?;
-        Ok(login)
+        Ok(Self { lab, url, store: launcher.store.path(), target, launcher })
     }
 
     /// Logs in, and leaves no process of the client.

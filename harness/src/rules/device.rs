@@ -122,7 +122,14 @@ fn backoff(run: &Run, judgement: &mut Judgement) {
 /// Vendors spell "not yet" in many ways, so only the two errors that can mean nothing else are judged.
 fn stop(run: &Run, judgement: &mut Judgement) {
     for Polling { polls, .. } in pollings(run) {
-        let is_final = |poll: &&&Exchange| matches!(error_of(poll), Some("access_denied" | "expired_token"));
+        let is_final = |poll: &&&Exchange| match error_of(poll) {
+            Some("access_denied" | "expired_token") => true,
+            // Under a 5xx these may be a gateway's, which a client may sit out.
+            Some("server_error" | "temporarily_unavailable") => {
+                poll.delivered().is_some_and(|(_, it)| it.status == 400)
+            }
+            _ => false,
+        };
         let Some(last) = polls.iter().find(is_final) else { continue };
         judgement.exercised_if(true);
         judgement.each(polls.iter().copied().filter(|poll| poll.arrived > last.end()), |_| {

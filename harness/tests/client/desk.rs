@@ -3,15 +3,18 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
+use std::time::Duration;
 
 use grantlab::history::{Endpoint, Party, Request};
 use grantlab::net::{Lab, Point, Subject};
 use grantlab::preset::resolve;
-use grantlab::world::Change;
+use grantlab::world::{Change, Config};
+use rustix::process::Pid;
 use serde_json::Value;
 use tempfile::TempDir;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{Child, ChildStdout, Command};
+use tokio::time::{sleep, timeout};
 
 pub struct Desk {
     pub lab: Lab,
@@ -44,8 +47,7 @@ impl Ran {
 impl Desk {
     /// `presets` are separated by spaces, and `world` is TOML to lay over them.
     pub async fn new(presets: &str, world: &str) -> Self {
-        let presets: Vec<_> = presets.split_whitespace().map(str::to_owned).collect();
-        let lab = Lab::start(resolve(&presets, &world.parse().unwrap()).unwrap(), 1).await.unwrap();
+        let lab = Lab::start(config(presets, world), 1).await.unwrap();
         let browser = reqwest::Client::builder().no_proxy().tls_certs_only([]);
         let browser = browser.redirect(reqwest::redirect::Policy::none()).build().unwrap();
         let desk = Self { lab, home: TempDir::new().unwrap(), browser };
@@ -68,6 +70,11 @@ impl Desk {
 
     pub fn change(&self, change: Change) {
         self.lab.handle.stage().world.change(change);
+    }
+
+    /// From now on the world behaves as a new one would, but keeps its clients and grants.
+    pub fn behave_as(&self, presets: &str, world: &str) {
+        self.change(Change::Configure(Box::new(config(presets, world))));
     }
 
     pub fn requests(&self, endpoint: Endpoint) -> Vec<Request> {
@@ -101,10 +108,22 @@ impl Desk {
         fs::write(self.stored(suffix), record.to_string()).unwrap();
     }
 
+    /// During a refresh, puts a directory where the new tokens are to be written.
+    pub fn obstruct_saving(&self) {
+        fs::remove_file(self.stored(".json.next")).unwrap();
+        fs::create_dir(self.stored(".json.next")).unwrap();
+    }
+
+    /// It leads a process group of its own.
     pub fn start(&self, line: &str) -> Running {
         let name = format!("mcp-grant{}", std::env::consts::EXE_SUFFIX);
         let mut command = Command::new(Path::new(env!("CARGO_BIN_EXE_grantlab")).with_file_name(name));
-        command.args(line.split(' ')).env_clear().env("MCP_GRANT_HOME", self.home.path()).kill_on_drop(true);
+        command
+            .args(line.split(' '))
+            .env_clear()
+            .env("MCP_GRANT_HOME", self.home.path())
+            .kill_on_drop(true)
+            .process_group(0);
         let command = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut child = command.spawn().expect("mcp-grant is built: test with --workspace");
         Running { out: BufReader::new(child.stdout.take().unwrap()), child }
@@ -128,9 +147,12 @@ impl Desk {
     }
 
     pub async fn await_request(&self, endpoint: Endpoint) {
-        while self.count(endpoint) == 0 {
-            self.lab.handle.stirred().await;
-        }
+        let arrival = async {
+            while self.count(endpoint) == 0 {
+                self.lab.handle.stirred().await;
+            }
+        };
+        timeout(PATIENCE, arrival).await.unwrap_or_else(|_| panic!("no request came to {endpoint:?}"));
     }
 
     /// A login through the listener.
@@ -157,12 +179,38 @@ impl Desk {
     }
 }
 
+fn config(presets: &str, world: &str) -> Config {
+    let presets: Vec<_> = presets.split_whitespace().map(str::to_owned).collect();
+    resolve(&presets, &world.parse().unwrap()).unwrap()
+}
+
 pub struct Running {
     pub child: Child,
     out: BufReader<ChildStdout>,
 }
 
 impl Running {
+    pub fn pid(&self) -> Pid {
+        Pid::from_raw(self.child.id().unwrap() as i32).unwrap()
+    }
+
+    /// Its children, on Linux.
+    pub fn helpers(&self) -> Vec<Pid> {
+        let all =
+            fs::read_dir("/proc").unwrap().filter_map(|it| Pid::from_raw(it.ok()?.file_name().to_str()?.parse().ok()?));
+        let parent = self.child.id().unwrap().to_string();
+        all.filter(|pid| stat(*pid).get(1) == Some(&parent)).collect()
+    }
+
+    /// The next line on stderr.
+    pub async fn remark(&mut self) -> String {
+        let (stderr, mut line) = (self.child.stderr.as_mut().unwrap(), Vec::new());
+        while !line.ends_with(b"\n") {
+            line.push(timeout(PATIENCE, stderr.read_u8()).await.unwrap().unwrap());
+        }
+        String::from_utf8(line).unwrap()
+    }
+
     /// Empty once the output has ended.
     pub async fn line(&mut self) -> String {
         let mut line = String::new();
@@ -178,8 +226,31 @@ impl Running {
     pub async fn finish(mut self) -> Ran {
         let mut out = String::new();
         drop(self.child.stdin.take());
-        let (_, output) = tokio::join!(self.out.read_to_string(&mut out), self.child.wait_with_output());
+        let end = async { tokio::join!(self.out.read_to_string(&mut out), self.child.wait_with_output()) };
+        let (_, output) = timeout(PATIENCE, end).await.expect("it ends, and nothing else holds its pipes");
         let output = output.unwrap();
         Ran { status: output.status.code().unwrap_or(-1), out, err: String::from_utf8(output.stderr).unwrap() }
     }
 }
+
+pub async fn eventually(what: &str, is_so: impl Fn() -> bool) {
+    let poll = async {
+        while !is_so() {
+            sleep(Duration::from_millis(10)).await;
+        }
+    };
+    timeout(PATIENCE, poll).await.expect(what);
+}
+
+/// Whether the process is gone or only waits to be reaped, on Linux.
+pub fn has_ended(pid: Pid) -> bool {
+    stat(pid).first().is_none_or(|state| state == "Z")
+}
+
+/// The fields of `/proc/PID/stat` from the state on.
+fn stat(pid: Pid) -> Vec<String> {
+    let stat = fs::read_to_string(format!("/proc/{}/stat", pid.as_raw_nonzero())).unwrap_or_default();
+    stat.rsplit(')').next().unwrap_or_default().split_whitespace().map(str::to_owned).collect()
+}
+
+const PATIENCE: Duration = Duration::from_secs(50);

@@ -6,7 +6,6 @@ use grantlab::history::{Endpoint, Issuer, Party};
 use grantlab::net::Subject;
 use grantlab::world::{Change, Migration};
 use serde_json::json;
-use tokio::io::AsyncReadExt;
 
 use crate::desk::Desk;
 
@@ -121,12 +120,9 @@ async fn a_refusal_twice_over_marks_the_token_until_a_setting_changes() {
 async fn a_store_that_fails_during_the_refresh_is_waited_for() {
     let desk = Desk::logged_in("", "").await;
     let mut call = desk.hold_a_refresh().await;
-    fs::remove_file(desk.stored(".json.next")).unwrap();
-    fs::create_dir(desk.stored(".json.next")).unwrap();
+    desk.obstruct_saving();
     desk.lab.handle.stage().release(Subject::Refresh);
-    let mut warning = [0; 15];
-    call.child.stderr.as_mut().unwrap().read_exact(&mut warning).await.unwrap();
-    assert_eq!(&warning, b"warning: cannot");
+    assert!(call.remark().await.starts_with("warning: cannot"));
     fs::remove_dir(desk.stored(".json.next")).unwrap();
     call.finish().await.succeeds();
     desk.change(Change::ExpireAccessTokens);
@@ -148,4 +144,73 @@ async fn a_refresh_undoes_neither_a_reset_by_hand_nor_a_writer_that_ignores_the_
     desk.lab.handle.stage().release(Subject::Refresh);
     call.finish().await;
     assert_eq!(desk.read(".json")["refresh_token"], "theirs too");
+}
+
+#[cfg(unix)]
+#[tokio::test]
+async fn a_read_error_does_not_clear_away_a_staged_save() {
+    for unreadable in [".json", ".json.next"] {
+        let desk = Desk::logged_in("", "").await;
+        let spent = fs::read(desk.stored(".json")).unwrap();
+        desk.change(Change::ExpireAccessTokens);
+        desk.call().await.succeeds();
+        fs::rename(desk.stored(".json"), desk.stored(".json.next")).unwrap();
+        fs::write(desk.stored(".json"), spent).unwrap();
+
+        // A link to itself is an error even for root.
+        fs::rename(desk.stored(unreadable), desk.path("aside")).unwrap();
+        std::os::unix::fs::symlink(desk.stored(unreadable), desk.stored(unreadable)).unwrap();
+        for command in ["test lab", "logout lab"] {
+            desk.run(command).await.ends_with(1, "cannot read");
+        }
+        fs::rename(desk.path("aside"), desk.stored(unreadable)).unwrap();
+        desk.call().await.succeeds();
+        assert_eq!(desk.count(Endpoint::Refresh), 1);
+    }
+}
+
+async fn log_in_while_the_lock_is_held_for(time: std::time::Duration) {
+    let desk = Desk::logged_in("", "").await;
+    let before = desk.read(".json");
+    let lock = fs::File::open(desk.stored(".json.refresh.lock")).unwrap();
+    lock.lock().unwrap();
+    let mut login = desk.start("login lab");
+    desk.visit(&desk.approve(&login.line().await).await.unwrap()).await;
+    while !login.remark().await.contains("lets go of the lock") {}
+    tokio::time::sleep(time).await;
+    lock.unlock().unwrap();
+    login.finish().await.succeeds();
+    assert_ne!(desk.read(".json")["refresh_token"], before["refresh_token"]);
+}
+
+#[tokio::test]
+async fn a_finished_login_waits_for_the_lock() {
+    log_in_while_the_lock_is_held_for(std::time::Duration::ZERO).await;
+}
+
+#[tokio::test]
+#[ignore = "takes a minute: cargo test --workspace --test client -- --ignored"]
+async fn a_finished_login_waits_for_the_lock_longer_than_a_refresh_would() {
+    log_in_while_the_lock_is_held_for(std::time::Duration::from_secs(62)).await;
+}
+
+#[cfg(unix)]
+#[tokio::test]
+async fn what_is_written_in_a_home_belongs_to_its_owner_even_if_root_writes_it() {
+    use std::os::unix::fs::{MetadataExt, chown};
+
+    let desk = Desk::new("", "").await;
+    // Only root can give a home away, so for anyone else the owner and the writer are the same.
+    let owner = if rustix::process::geteuid().is_root() { 12345 } else { rustix::process::geteuid().as_raw() };
+    for file in ["", "config.yaml"] {
+        chown(desk.path(file), Some(owner), None).unwrap();
+    }
+    desk.login().await.succeeds();
+    desk.change(Change::ExpireAccessTokens);
+    for command in ["test lab", "login lab --detach", "disable lab", "add other https://a.test/mcp --profile new"] {
+        desk.run(command).await.succeeds();
+    }
+    for file in walkdir::WalkDir::new(desk.path("")).into_iter().map(Result::unwrap) {
+        assert_eq!(file.metadata().unwrap().uid(), owner, "{}", file.path().display());
+    }
 }

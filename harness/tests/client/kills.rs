@@ -1,4 +1,4 @@
-//! Kills at random moments of a login or a refresh.
+//! Kills of a process and its helper at random moments of a login or a refresh.
 //!
 //! The issuer has a grace period, so a refresh whose answer died with its process can be repeated, and then no kill
 //! at all may cost the grant.
@@ -6,13 +6,14 @@
 use std::fs;
 use std::time::Duration;
 
-use grantlab::history::Endpoint;
+use grantlab::net::{Point, Subject};
 use grantlab::world::Change;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
+use rustix::process::{Signal, kill_process};
 use serde_json::Value;
 
-use crate::desk::{Desk, Running};
+use crate::desk::{Desk, Running, eventually, has_ended};
 
 #[tokio::test]
 async fn forty_kills_tear_no_file_and_lose_no_grant() {
@@ -30,18 +31,19 @@ async fn kill_repeatedly(kills: usize) {
     let world = "token = { rotation = 'grace-timed', grace-seconds = 3600, padding = [4096, 0] }";
     let desk = Desk::logged_in("", world).await;
     let (mut killed, mut mid_save) = (0, 0);
-    while killed < kills {
+    while killed < kills || mid_save == 0 {
+        assert!(killed < 20 * kills, "no kill fell within a save");
         desk.lab.handle.stage().history.exchanges.clear();
-        let is_login = rng.random_bool(0.5);
-        let (victim, endpoints) = match is_login {
-            true => (begin_login_with_a_new_client(&desk).await, [Endpoint::Token; 2]),
-            false => {
+        let subject = [Subject::Token, Subject::Token, Subject::Metadata, Subject::Refresh][rng.random_range(0..4)];
+        desk.lab.handle.stage().hold(subject, Point::AfterCommit);
+        let victim = match subject {
+            Subject::Token => begin_login_with_a_new_client(&desk).await,
+            _ => {
                 desk.change(Change::ExpireAccessTokens);
-                (desk.start("test lab"), [Endpoint::ResourceMetadata, Endpoint::Refresh])
+                desk.start("test lab")
             }
         };
-        let (after, delay) = (endpoints[rng.random_range(0..2)], Duration::from_micros(rng.random_range(0..4000)));
-        killed += usize::from(kill(&desk, victim, after, delay).await);
+        killed += usize::from(kill(&desk, victim, subject, Duration::from_micros(rng.random_range(0..4000))).await);
         mid_save += usize::from(desk.stored(".json.next").exists() || desk.stored(".client.json.next").exists());
 
         for suffix in [".json", ".client.json", ".meta.json", ".ext.json"] {
@@ -65,11 +67,18 @@ async fn begin_login_with_a_new_client(desk: &Desk) -> Running {
     login
 }
 
-/// Kills it this long after its next request to an endpoint, and says whether it was still running.
-async fn kill(desk: &Desk, mut victim: Running, after: Endpoint, delay: Duration) -> bool {
-    desk.await_request(after).await;
+/// Kills it this long after the answer to its held request, and says whether its helper was still running.
+async fn kill(desk: &Desk, mut victim: Running, subject: Subject, delay: Duration) -> bool {
+    eventually("the request is held", || desk.lab.handle.stage().held(subject).count() > 0).await;
+    // A stopped parent reaps no helper, whose id therefore stays its own.
+    kill_process(victim.pid(), Signal::STOP).unwrap();
+    let helpers = victim.helpers();
+    desk.lab.handle.stage().release(subject);
     // The runtime's own timer has whole milliseconds only, and a save is shorter than that.
     tokio::task::spawn_blocking(move || std::thread::sleep(delay)).await.unwrap();
+    let is_hit = helpers.iter().any(|helper| !has_ended(*helper));
+    helpers.into_iter().for_each(|helper| kill_process(helper, Signal::KILL).unwrap());
     victim.child.start_kill().unwrap();
-    victim.finish().await.status == -1
+    victim.finish().await;
+    is_hit
 }

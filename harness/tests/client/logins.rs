@@ -195,3 +195,44 @@ async fn remove_revokes_the_grant_and_leaves_only_the_lock() {
     let left: Vec<_> = fs::read_dir(desk.path("mcp-tokens")).unwrap().map(|file| file.unwrap().path()).collect();
     assert_eq!((left, desk.count(Endpoint::Revoke)), (vec![desk.stored(".json.refresh.lock")], 1));
 }
+
+#[tokio::test]
+async fn a_login_with_a_stored_client_says_at_once_what_to_do_if_the_issuer_forgot_it() {
+    let desk = Desk::new("", "").await;
+    assert!(!desk.login().await.ends_with(0, "").contains("registers anew"));
+    let mut again = desk.start("login lab");
+    again.line().await;
+    // Unless its old port was taken meanwhile.
+    while desk.count(Endpoint::Register) == 1 && !again.remark().await.contains("registers anew") {}
+}
+
+#[tokio::test]
+async fn a_failed_discovery_or_registration_names_its_own_cause() {
+    let hidden = "issuer.path = '/o'\npatches = [{ endpoint = 'server-metadata', instead = true, status = 404 }]";
+    Desk::new("", hidden).await.login().await.ends_with(1, "/o/.well-known/oauth-authorization-server");
+    let moved = "patches = [{ endpoint = 'register', status = 301, redirect = '{stranger}/register' }]";
+    assert!(!Desk::new("", moved).await.login().await.ends_with(1, "another origin").contains("redirect_host"));
+}
+
+#[tokio::test]
+async fn hermes_key_for_a_foreign_resource_sends_the_servers_own_url() {
+    let desk = Desk::new("prm-resource-other-host", "").await;
+    desk.configure("trust_prm_resource: true");
+    desk.login().await;
+    let url = desk.lab.handle.stage().world.mcp_url();
+    assert_eq!(desk.requests(Endpoint::Authorize)[0].query.get("resource"), Some(url.as_str()));
+}
+
+#[tokio::test]
+async fn a_client_keeps_the_method_that_worked_where_the_metadata_lists_none() {
+    let world = "registration.clients = [{}]\ntoken.auth-methods = ['client_secret_post']\n\
+        patches = [{ endpoint = 'server-metadata', remove = ['token_endpoint_auth_methods_supported'] }]";
+    let (desk, client) = (Desk::new("", world).await, "client_id: lab-client-id, client_secret: lab-client-secret");
+    desk.configure(client);
+    desk.login().await.ends_with(1, "oauth.token_endpoint_auth_method");
+    desk.configure(&format!("{client}, token_endpoint_auth_method: client_secret_post"));
+    desk.login().await.succeeds();
+    desk.configure(client);
+    desk.change(Change::ExpireAccessTokens);
+    desk.call().await.succeeds();
+}

@@ -4,7 +4,12 @@ mod dashboard;
 mod desk;
 mod doctor;
 mod files;
+mod hermes;
+#[cfg(target_os = "linux")]
 mod kills;
 mod logins;
+mod refusals;
 mod sessions;
+#[cfg(target_os = "linux")]
+mod shutdown;
 mod vendors;

@@ -2,7 +2,6 @@
 
 use futures_util::future::join_all;
 use grantlab::history::Endpoint;
-use grantlab::net::Subject;
 use grantlab::world::{Change, Revocation};
 use serde_json::{Value, json};
 
@@ -65,18 +64,4 @@ async fn a_token_with_no_lifetime_is_refreshed_without_a_loop() {
     desk.run("token lab").await.succeeds();
     assert_eq!(desk.count(Endpoint::Refresh), before + 1);
     desk.call().await.succeeds();
-}
-
-#[cfg(unix)]
-#[tokio::test]
-async fn a_refresh_outlives_sigterm() {
-    use rustix::process::{Pid, Signal, kill_process};
-
-    let desk = Desk::logged_in("", "").await;
-    let call = desk.hold_a_refresh().await;
-    kill_process(Pid::from_raw(call.child.id().unwrap() as i32).unwrap(), Signal::TERM).unwrap();
-    desk.lab.handle.stage().release(Subject::Refresh);
-    call.finish().await;
-    desk.call().await.succeeds();
-    assert_eq!(desk.count(Endpoint::Refresh), 1);
 }
