@@ -26,7 +26,7 @@ impl Lock {
                 Err(TryLockError::WouldBlock) => lock.wait(File::lock, deadline).await?,
                 Err(TryLockError::Error(cause)) => return Err(cannot("lock", path)(cause)),
             };
-            if lock.is_held() {
+            if lock.is_held()? {
                 return Ok(lock);
             }
             if Instant::now() >= deadline {
@@ -36,8 +36,8 @@ impl Lock {
     }
 
     /// A lock on a file that has been deleted excludes nobody.
-    pub(crate) fn is_held(&self) -> bool {
-        is_at(&self.file, &self.path)
+    pub(crate) fn is_held(&self) -> Result<bool> {
+        is_at(&self.file, &self.path).map_err(cannot("check", &self.path))
     }
 
     fn open(path: &Path) -> Result<Self> {

@@ -87,15 +87,18 @@ pub(crate) fn create_private(path: &Path) -> io::Result<File> {
 
 /// Whether the path still leads to this open file.
 #[cfg(unix)]
-pub(crate) fn is_at(file: &File, path: &Path) -> bool {
+pub(crate) fn is_at(file: &File, path: &Path) -> io::Result<bool> {
     let identity = |about: fs::Metadata| (about.dev(), about.ino());
-    matches!((file.metadata().map(identity), fs::metadata(path).map(identity)), (Ok(open), Ok(named)) if open == named)
+    match fs::metadata(path) {
+        Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(false),
+        named => Ok(identity(named?) == identity(file.metadata()?)),
+    }
 }
 
 /// Whether the path still leads to this open file, as far as can be told without inode numbers.
 #[cfg(not(unix))]
-pub(crate) fn is_at(_: &File, path: &Path) -> bool {
-    path.exists()
+pub(crate) fn is_at(_: &File, path: &Path) -> io::Result<bool> {
+    path.try_exists()
 }
 
 /// Makes the renames in a directory last through a power cut, and shuts other users out of it.

@@ -43,7 +43,7 @@ impl Lock for Writer {
     }
 
     async fn guards(&self, version: &Version) -> Result<bool> {
-        Ok(self.lock.is_held() && self.files.version()? == *version)
+        Ok(self.lock.is_held()? && self.files.version()? == *version)
     }
 
     async fn reserve(&mut self) -> Result<()> {
@@ -61,7 +61,7 @@ impl Lock for Writer {
         if self.files.version()? != *replaces {
             return Ok(None);
         }
-        let reserved = self.reserved.take().filter(|staged| file::is_at(&staged.file, &staged.path));
+        let reserved = self.reserved.take().filter(Staged::is_in_place);
         let stored = self.stored.grant.as_ref().map(|grant| &grant.tokens);
         self.is_unsettled = true;
         let version = match (record.grant.as_ref().map(|grant| &grant.tokens), reserved) {
@@ -223,6 +223,10 @@ impl Staged {
         Ok(Self { file: file::create_private(&path).map_err(cannot("write", &path))?, path, is_filled: false })
     }
 
+    fn is_in_place(&self) -> bool {
+        file::is_at(&self.file, &self.path).unwrap_or(false)
+    }
+
     fn fill(mut self, bytes: &[u8]) -> Result<()> {
         let file = &mut self.file;
         file.rewind().and_then(|()| file.write_all(bytes)).map_err(cannot("write", &self.path))?;
@@ -234,7 +238,7 @@ impl Staged {
 
 impl Drop for Staged {
     fn drop(&mut self) {
-        if !self.is_filled && file::is_at(&self.file, &self.path) {
+        if !self.is_filled && self.is_in_place() {
             let _ = fs::remove_file(&self.path);
         }
     }
