@@ -16,6 +16,7 @@ lint:
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	cargo clippy --locked --workspace --example rmcp --features mcp-grant/rmcp -- -D warnings
+	cargo clippy --locked --package mcp-grant --no-default-features -- -D warnings
 
 # The long form of what `test` samples.
 soak: build

@@ -12,7 +12,7 @@ use super::renew::Renewer;
 use crate::error::{Error, LoginReason, Result, error};
 use crate::net::{Http, Reply};
 use crate::oauth::Challenge;
-use crate::store::{Access, Look};
+use crate::store::Access;
 use crate::text::origin;
 use crate::{Auth, Secret, Settings};
 
@@ -113,7 +113,10 @@ impl Authorizer {
     }
 
     /// The stored access token, live or not. It changes with each login, refresh and logout of any process.
+    #[cfg(feature = "dashboard")]
     pub(crate) fn stored_access(&self) -> Option<Access> {
+        use crate::store::Look;
+
         let store = &self.account().store;
         match pollster::block_on(store.look()).ok()? {
             Look::LoggedIn { access, .. } => Some(access),

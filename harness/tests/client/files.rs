@@ -77,15 +77,19 @@ async fn without_expires_at_the_files_age_counts() {
     assert_eq!(desk.count(Endpoint::Refresh), 1);
 }
 
-#[tokio::test]
-async fn a_save_that_a_crash_cut_short_is_finished_by_the_next_process() {
+async fn crashed_before_its_rename() -> Desk {
     let desk = Desk::logged_in("", "").await;
     let spent = fs::read(desk.stored(".json")).unwrap();
     desk.change(Change::ExpireAccessTokens);
     desk.call().await.succeeds();
-    // As if the process had died just before its rename.
     fs::rename(desk.stored(".json"), desk.stored(".json.next")).unwrap();
     fs::write(desk.stored(".json"), spent).unwrap();
+    desk
+}
+
+#[tokio::test]
+async fn a_save_that_a_crash_cut_short_is_finished_by_the_next_process() {
+    let desk = crashed_before_its_rename().await;
     desk.call().await.succeeds();
     assert_eq!(desk.count(Endpoint::Refresh), 1);
 
@@ -150,12 +154,7 @@ async fn a_refresh_undoes_neither_a_reset_by_hand_nor_a_writer_that_ignores_the_
 #[tokio::test]
 async fn a_read_error_does_not_clear_away_a_staged_save() {
     for unreadable in [".json", ".json.next"] {
-        let desk = Desk::logged_in("", "").await;
-        let spent = fs::read(desk.stored(".json")).unwrap();
-        desk.change(Change::ExpireAccessTokens);
-        desk.call().await.succeeds();
-        fs::rename(desk.stored(".json"), desk.stored(".json.next")).unwrap();
-        fs::write(desk.stored(".json"), spent).unwrap();
+        let desk = crashed_before_its_rename().await;
 
         // A link to itself is an error even for root.
         fs::rename(desk.stored(unreadable), desk.path("aside")).unwrap();
