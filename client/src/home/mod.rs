@@ -4,6 +4,7 @@ mod helper;
 #[cfg(feature = "rmcp")]
 mod rmcp;
 mod server;
+mod watched;
 
 use std::env;
 use std::fs;
@@ -13,9 +14,10 @@ use std::time::SystemTime;
 
 pub use helper::{Helper, serve_as_helper};
 pub use server::Server;
+pub use watched::WatchedServer;
 
 use crate::config::{self, Config, Edit};
-use crate::error::{Error, ErrorKind, Result, error};
+use crate::error::{Result, error};
 use crate::file;
 use crate::store::{Files, Lease};
 use crate::text::without_bom;
@@ -110,11 +112,6 @@ impl Home {
         Ok(self.servers()?.into_iter().map(status).collect())
     }
 
-    /// The server configured under this name, following later changes to the configuration.
-    pub fn watch(&self, name: &str) -> Result<WatchedServer> {
-        Ok(WatchedServer { stamp: self.stamp(), server: self.server(name)?, withdrawn: None })
-    }
-
     /// Adds a server to `config.yaml`, unless it is there with this URL already, and says whether it was new.
     /// Header values are written as given, so name a secret as `${VARIABLE}`.
     pub fn add(&self, name: &str, url: &str, auth: Auth, headers: &[(String, String)]) -> Result<bool> {
@@ -193,44 +190,6 @@ impl Home {
         let of = |file: &Path| fs::metadata(file).ok().map(|about| (about.modified().ok(), about.len()));
         let dir = self.dir();
         [config::FILE, config::ENV_FILE].map(|file| of(&dir.join(file)))
-    }
-}
-
-/// A server whose settings follow `config.yaml` and `.env`.
-#[derive(Debug)]
-pub struct WatchedServer {
-    stamp: Stamp,
-    server: Server,
-    /// Why the last good settings no longer hold.
-    withdrawn: Option<Error>,
-}
-
-impl WatchedServer {
-    /// Its key in `mcp_servers`.
-    pub fn name(&self) -> &str {
-        self.server.name()
-    }
-
-    /// The server as it is configured now. While the files cannot be understood, as in the middle of an edit, the
-    /// last good settings hold.
-    pub fn current(&mut self) -> Result<&Server> {
-        let (home, name) = (self.server.home().clone(), self.server.name().to_owned());
-        let stamp = home.stamp();
-        if stamp != self.stamp {
-            self.stamp = stamp;
-            let settings = home.require_config().and_then(|()| Config::read(&home.dir())).and_then(|config| {
-                let removed = |_| error!(Config, "{name} has been removed from the configuration");
-                self.withdrawn = config.require(&name).err().map(removed);
-                config.settings(&name)
-            });
-            match settings {
-                Ok(settings) if settings != *self.server.settings() => self.server = home.server_with(&name, settings),
-                Ok(_) => {}
-                Err(error) if error.kind() == ErrorKind::Disabled => self.withdrawn = Some(error),
-                Err(error) => tracing::warn!("{error}"),
-            }
-        }
-        self.withdrawn.clone().map_or(Ok(&self.server), Err)
     }
 }
 

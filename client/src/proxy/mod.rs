@@ -163,6 +163,8 @@ impl Proxy {
             let deadline = if is_request { self.last_progress } else { Instant::now() } + PATIENCE;
             match timeout_at(deadline, self.jobs.join_next()).await {
                 Ok(_) => self.tidy(),
+                // A host that does not read is the cause itself, and is only held back.
+                Err(_) if self.host.output.capacity() == 0 => self.last_progress = Instant::now(),
                 Err(_) if is_request => return false,
                 Err(_) => {}
             }

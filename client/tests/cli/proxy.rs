@@ -277,3 +277,13 @@ fn a_limit_on_the_rate_reaches_the_host_with_its_wait() {
     let answer = User::of(&stub.url, "").proxy().initialized().ask("tools/call", json!({}));
     assert!(answer["error"]["message"].as_str().unwrap().ends_with("asks to wait for 37 s"), "{answer}");
 }
+
+#[test]
+fn a_log_that_nobody_reads_stops_nothing() {
+    let user = User::with_config("mcp_servers: {lab: {url: 'http://127.0.0.1:0/mcp', auth: oauth}}");
+    let mut host = user.proxy();
+    for _ in 0..2000 {
+        assert_eq!(host.ask("tools/call", json!({}))["error"]["code"], 401);
+    }
+    host.hang_up();
+}

@@ -77,3 +77,18 @@ fn a_server_that_is_slow_to_start_does_not_keep_the_host_waiting() {
     assert_eq!(host.receive(), notification("notifications/tools/list_changed"));
     assert_eq!(tools(&mut host), ["real"]);
 }
+
+#[test]
+fn an_entry_with_a_fault_is_explained_and_can_be_mended_while_the_host_runs() {
+    let stub = Stub::start(serve_a_tool);
+    let user = User::of(&stub.url, "headers: {Key: '${KEY}'}");
+    let mut host = user.proxy().initialized();
+    assert_eq!(tools(&mut host), ["mcp_grant_reconnect"]);
+    assert!(
+        host.ask("tools/call", json!({ "name": "mcp_grant_reconnect" })).to_string().contains("KEY is set neither")
+    );
+
+    user.write(".env", "KEY=now");
+    assert_eq!(host.receive(), notification("notifications/tools/list_changed"));
+    assert_eq!(tools(&mut host), ["real"]);
+}

@@ -69,3 +69,18 @@ for (const [revision, mode] of [
     assert.deepEqual(await lab.brokenRules(), []);
   });
 }
+
+test("the login tool gives a code where the flow is the device's", async (t) => {
+  const grants = ["authorization_code", "refresh_token", "urn:ietf:params:oauth:grant-type:device_code"];
+  const lab = await serve(t, `token.grant-types=${JSON.stringify(grants)}`, "device.interval=1");
+  const user = new User(t, lab.url, { oauth: { flow: "device" } });
+  const host = new Client({ name: "host", version: "1" });
+  const changed = new Promise((resolve) => host.setNotificationHandler("notifications/tools/list_changed", resolve));
+  const command = binary("mcp-grant");
+  await host.connect(new StdioClientTransport({ command, args: ["proxy", "lab"], env: user.env, stderr: "ignore" }));
+  t.after(() => host.close());
+  const { content } = await host.callTool({ name: "mcp_grant_login", arguments: {} });
+  await fetch(content[0].text.match(/open (\S+) and confirm the code \S+/)[1]);
+  await changed;
+  assert.equal(await user.whoami(), "AT1@A");
+});

@@ -141,10 +141,8 @@ async fn visit(State((visits, is_local)): State<(mpsc::Sender<Visit>, bool)>, re
         drop(answer);
     }
     let page = match verdict.await {
-        Ok(Ok(true)) => page("approved", "Login approved", "mcp-grant is finishing it where you began it."),
-        Ok(Ok(false)) => {
-            page("refused", "Not logged in", "The login was refused. mcp-grant says why where you began it.")
-        }
+        Ok(Ok(true)) => page("approved", "Login approved", "mcp-grant is finishing the login."),
+        Ok(Ok(false)) => page("refused", "Not logged in", "The login was refused. mcp-grant's output has the reason."),
         Ok(Err(Stray::NoResponse)) | Err(_) => (StatusCode::NOT_FOUND, "Not found.").into_response(),
         Ok(Err(stray)) => (StatusCode::BAD_REQUEST, format!("mcp-grant is still waiting: {stray}.")).into_response(),
     };
