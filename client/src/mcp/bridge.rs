@@ -18,8 +18,7 @@ impl Connection {
     pub(super) async fn bridge(&self, session: &Session, request: &Message) -> Result<Option<Message>> {
         let Some(id) = request.request_id() else { return Ok(None) };
         // A subscription takes effect in `follow_changes`.
-        if ["ping", "logging/setLevel", "resources/subscribe", "resources/unsubscribe"].iter().any(|it| request.is(it))
-        {
+        if request.is("ping") || request.is_subscription() {
             return Ok(Some(Message::success(id, &json!({}))));
         }
         let (mut round, mut pause) = (session.stamp(request), FIRST_PAUSE);

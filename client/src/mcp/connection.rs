@@ -109,6 +109,10 @@ impl Connection {
         }
     }
 
+    pub(crate) fn has_session(&self) -> bool {
+        self.session.borrow().is_some()
+    }
+
     /// Whether this is the host's answer to a request that came through this connection.
     pub(crate) fn awaits(&self, message: &Message) -> bool {
         self.questions().iter().any(|(id, _)| message.is_answer_to(id))

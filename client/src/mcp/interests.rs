@@ -60,6 +60,11 @@ impl Interests {
 }
 
 impl Message {
+    /// Whether it changes what the server is to send unasked.
+    pub(crate) fn is_subscription(&self) -> bool {
+        ["logging/setLevel", "resources/subscribe", "resources/unsubscribe"].iter().any(|method| self.is(method))
+    }
+
     /// Which list it asks for, by the name of that list's capability.
     pub(crate) fn list(&self) -> Option<&'static str> {
         let (list, _) = self.method.as_deref().filter(|method| method.ends_with("/list"))?.split_once('/')?;

@@ -143,7 +143,10 @@ impl Job {
     }
 
     fn stand_in(&self, request: &Message, id: &Value, obstacle: &Error) -> Message {
-        let Some(result) = stand_in::result(request, &self.name, Some(obstacle)) else { return failure(id, obstacle) };
+        // A subscription is made up for only as a session opens.
+        let is_too_late = request.is_subscription() && self.link.as_ref().is_ok_and(|it| it.connection.has_session());
+        let result = stand_in::result(request, &self.name, Some(obstacle)).filter(|_| !is_too_late);
+        let Some(result) = result else { return failure(id, obstacle) };
         self.host.has_stand_in_welcome.fetch_or(request.is("initialize"), Ordering::Relaxed);
         self.host.interests.note(request);
         Message::success(id, &result)

@@ -17,7 +17,7 @@ pub(super) fn result(request: &Message, name: &str, obstacle: Option<&Error>) ->
         "prompts/list" => json!({ "prompts": [] }),
         "resources/list" => json!({ "resources": [] }),
         "resources/templates/list" => json!({ "resourceTemplates": [] }),
-        "ping" | "logging/setLevel" | "resources/subscribe" | "resources/unsubscribe" => json!({}),
+        _ if request.is("ping") || request.is_subscription() => json!({}),
         _ => return None,
     };
     if request.own_revision().is_some() {

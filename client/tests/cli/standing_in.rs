@@ -31,17 +31,20 @@ fn before_a_login_one_tool_is_offered_and_after_it_the_real_ones() {
     assert_eq!(host.ask("ping", json!({}))["result"], json!({}));
     let refusal = host.ask("tools/call", json!({ "name": "real" }))["error"].take();
     assert!(refusal["code"] == 401 && refusal["message"].as_str().unwrap().contains("mcp-grant login lab"));
+    assert_eq!(host.ask("logging/setLevel", json!({ "level": "debug" }))["result"], json!({}));
     assert!(stub.seen().is_empty());
 
     user.write("mcp-tokens/lab.json", r#"{"access_token": "of-a-peer"}"#);
     assert_eq!(host.receive(), notification("notifications/tools/list_changed"));
     assert_eq!(tools(&mut host), ["real"]);
+    assert_eq!(stub.await_request("logging/setLevel").body["params"]["level"], "debug");
     assert_eq!(host.ask("prompts/list", json!({}))["result"], json!({ "prompts": [] }));
 
     std::fs::remove_file(user.path("mcp-tokens/lab.json")).unwrap();
     assert_eq!(host.ask("tools/call", json!({ "name": "real" }))["error"]["code"], 401);
     assert_eq!(host.receive(), notification("notifications/tools/list_changed"));
     assert_eq!(tools(&mut host), ["mcp_grant_login"]);
+    assert_eq!(host.ask("resources/subscribe", json!({ "uri": "a:b" }))["error"]["code"], 401);
 }
 
 #[test]
