@@ -42,6 +42,11 @@ impl Document {
         Ok(Self { name, text })
     }
 
+    /// Its text.
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
     /// The folder that paths in it start from.
     pub fn folder(&self) -> &Path {
         Path::new(&self.name).parent().unwrap_or(Path::new(""))
@@ -81,7 +86,8 @@ pub fn merge(base: &mut Table, overlay: &Table) {
 
 /// "; did you mean `x`?" with the names nearest to a mistyped one, or nothing if none is near.
 pub fn did_you_mean<'a>(typed: &str, names: impl IntoIterator<Item = &'a str>) -> String {
-    let likeness = |name: &str| strsim::jaro_winkler(typed, name).max(if name.contains(typed) { 0.8 } else { 0.0 });
+    let typed = typed.to_lowercase();
+    let likeness = |name: &str| strsim::jaro_winkler(&typed, name).max(if name.contains(&typed) { 0.8 } else { 0.0 });
     let mut near: Vec<_> = names.into_iter().map(|name| (likeness(name), name)).filter(|(s, _)| *s >= 0.8).collect();
     near.sort_by(|a, b| b.0.total_cmp(&a.0));
     let near: Vec<_> = near.iter().take(3).map(|(_, name)| format!("`{name}`")).collect();

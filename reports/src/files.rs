@@ -5,9 +5,10 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 
 use crate::text::plain;
-use crate::{Case, FORMAT, Report, Standing, Verdict, badge, html, junit, markdown};
+use crate::{Case, FORMAT, GENERATED, Report, Standing, Verdict, badge, html, junit, markdown};
 
 /// The largest report that is read.
 pub const MAX_BYTES: u64 = 128 << 20;
@@ -36,6 +37,7 @@ impl Report {
         #[derive(Deserialize)]
         struct Header {
             format: u32,
+            excuses: Option<IgnoredAny>,
         }
 
         let mut bytes = Vec::new();
@@ -45,12 +47,14 @@ impl Report {
         }
         let json = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
         // Nothing else in a newer report need look as it does now, so its format is read apart.
-        if let Ok(Header { format }) = serde_json::from_slice(json)
-            && format > FORMAT
-        {
+        let header = serde_json::from_slice::<Header>(json).ok();
+        if let Some(format) = header.as_ref().map(|header| header.format).filter(|format| *format > FORMAT) {
             return Err(Fault::Newer(format));
         }
         let mut report: Self = serde_json::from_slice(json)?;
+        if header.is_some_and(|header| header.excuses.is_none()) {
+            crate::upgrade::upgrade(&mut report);
+        }
         for case in &mut report.cases {
             // `standing` is optional, and leaving it out must not get a failure past the gate.
             if case.standing == Standing::Clear && matches!(case.verdict, Verdict::Fail | Verdict::Inconclusive) {
@@ -66,7 +70,7 @@ impl Case {
     pub fn save_plan(&self, dir: &Path) -> io::Result<Option<PathBuf>> {
         let Some(counterexample) = &self.counterexample else { return Ok(None) };
         // The id may come from someone else's report, and must not lead out of the folder.
-        let name = self.id.trim_start_matches("generated/").replace(|it: char| !it.is_alphanumeric() && it != '.', "-");
+        let name = self.id.trim_start_matches(GENERATED).replace(|it: char| !it.is_alphanumeric() && it != '.', "-");
         let (folder, name) = (dir.join("counterexamples"), format!("{name}.toml"));
         save(&folder, &name, &counterexample.plan)?;
         Ok(Some(folder.join(name)))
@@ -106,8 +110,8 @@ impl From<serde_json::Error> for Fault {
     }
 }
 
-/// Replaces the file in one step, since it may be the only copy of the report that is being rendered again.
-pub(crate) fn save(dir: &Path, name: &str, text: &str) -> io::Result<()> {
+/// Replaces a file in one step, since it may be the only copy. `dir` is created if need be.
+pub fn save(dir: &Path, name: &str, text: &str) -> io::Result<()> {
     let (path, draft) = (dir.join(name), dir.join(format!(".{name}.{}", std::process::id())));
     let saved = fs::create_dir_all(dir).and_then(|()| fs::write(&draft, text)).and_then(|()| fs::rename(&draft, &path));
     saved.map_err(|error| {

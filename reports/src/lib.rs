@@ -10,9 +10,10 @@ mod model;
 mod render;
 mod summary;
 mod text;
+mod upgrade;
 
 pub use compare::{Diff, Matrix};
-pub use files::{MAX_BYTES, ReadError, schema};
+pub use files::{MAX_BYTES, ReadError, save, schema};
 pub use merge::{MergeError, merge};
 pub use model::*;
-pub use render::{badge, github, html, junit, markdown, terminal};
+pub use render::{badge, github, history, html, junit, markdown, terminal};

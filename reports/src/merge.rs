@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 
 use crate::text::{plain, some_of};
-use crate::{Case, Report, Rule, Shard, Verdict};
+use crate::{Case, Report, Shard, Situation, Verdict};
 
 /// One report for each run among `parts`, in the order of first mention. Each part comes with a name to blame.
 ///
@@ -100,15 +100,14 @@ fn join(run: Vec<(String, Report)>) -> Report {
             |rule| &rule.id,
             |sum, rule| sum.exercised = sum.exercised.saturating_add(rule.exercised),
         );
-        add_up(
-            &mut whole.coverage,
-            shard.coverage,
-            |situation| &situation.name,
-            |sum, situation| sum.count = sum.count.saturating_add(situation.count),
-        );
+        add_up(&mut whole.warnings, shard.warnings, |warning| warning, |_, _| ());
+        add_up(&mut whole.left_out, shard.left_out, |left_out| &left_out.what, |_, _| ());
+        add_counts(&mut whole.coverage, shard.coverage);
+        add_counts(&mut whole.excuses, shard.excuses);
+        whole.longest_hold = whole.longest_hold.into_iter().chain(shard.longest_hold).reduce(f64::max);
     }
     let mut cases = BTreeMap::new();
-    for case in whole.cases.into_iter().filter(|case| !is_covered_elsewhere(case, &whole.rules)) {
+    for case in whole.cases {
         match cases.entry(case.id.clone()) {
             Entry::Vacant(slot) => drop(slot.insert(case)),
             Entry::Occupied(mut slot) => absorb(slot.get_mut(), case),
@@ -117,6 +116,10 @@ fn join(run: Vec<(String, Report)>) -> Report {
     whole.cases = cases.into_values().collect();
     whole.notes.push(format!("Merged from {count} shards; the time is that of the slowest."));
     whole
+}
+
+fn add_counts(sums: &mut Vec<Situation>, counts: Vec<Situation>) {
+    add_up(sums, counts, |it| &it.name, |sum, it| sum.count = sum.count.saturating_add(it.count));
 }
 
 /// Adds each item to the one with the same key, or else to the end.
@@ -130,19 +133,13 @@ fn add_up<T>(sums: &mut Vec<T>, items: Vec<T>, key: fn(&T) -> &String, add: fn(&
     }
 }
 
-/// A shard doubts a guarantee if its own plans never brought the situation about. Another's may have.
-fn is_covered_elsewhere(case: &Case, rules: &[Rule]) -> bool {
-    let Some(id) = case.id.strip_prefix("generated/") else { return false };
-    case.verdict == Verdict::Inconclusive && rules.iter().any(|rule| rule.id == id && rule.exercised > 0)
-}
-
 /// Several shards can break one rule with their own plans. The worst outcome stands, told by the shortest plan.
 fn absorb(kept: &mut Case, other: Case) {
     let found_in = |case: &Case| case.counterexample.as_ref().map_or(0, |counterexample| counterexample.found_in);
     let total = found_in(kept).saturating_add(found_in(&other));
     let mildness = |case: &Case| {
         let steps = case.counterexample.as_ref().map(|counterexample| counterexample.steps);
-        (!case.fails_gate(), case.verdict != Verdict::Fail, case.verdict != Verdict::Inconclusive, steps)
+        (case.verdict == Verdict::Pass, !case.fails_gate(), case.verdict != Verdict::Fail, steps)
     };
     if mildness(&other) < mildness(kept) {
         *kept = other;

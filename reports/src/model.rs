@@ -5,6 +5,8 @@ use serde::{Deserialize, Serialize};
 
 /// The version of the format that this crate writes.
 pub const FORMAT: u32 = 1;
+/// How the id of a case begins that stands for generated plans.
+pub const GENERATED: &str = "generated/";
 
 /// One run of the harness against one client.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -35,6 +37,18 @@ pub struct Report {
     /// What a reader must know to weigh the verdicts, such as the scope of an exploration.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub notes: Vec<String>,
+    /// What looks like a mistake in how the run was set up, such as a baseline's entry for no case.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
+    /// What the run did not try.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub left_out: Vec<LeftOut>,
+    /// The longest time, in seconds, for which a refresh was held while another process called, with no harm done.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub longest_hold: Option<f64>,
+    /// How many failed calls were excused, for each reason.
+    #[serde(default)]
+    pub excuses: Vec<Situation>,
     /// Each written case that ran, and each distinct failure among the generated plans.
     pub cases: Vec<Case>,
     /// Every rule of the revision.
@@ -43,6 +57,17 @@ pub struct Report {
     /// How often each situation really occurred.
     #[serde(default)]
     pub coverage: Vec<Situation>,
+}
+
+/// Something that a run did not try.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct LeftOut {
+    /// What, and why not.
+    pub what: String,
+    /// How to run it.
+    pub how: String,
+    /// Whether a full default run leaves it out too.
+    pub by_default: bool,
 }
 
 /// A client under test.
@@ -83,13 +108,22 @@ pub struct Case {
     /// Why the case is inconclusive or not applicable, or why the baseline or the level accepts it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
+    /// What qualifies a pass. `reason` has the details.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub remark: Option<Remark>,
+    /// The case whose failure made this one inconclusive.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub blocked_by: Option<String>,
+    /// The deadline that the client missed in one run of the case, and met in a second. It does not fail the gate.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub flaky: Option<String>,
     /// The rules that the case was written to exercise.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub proves: Vec<String>,
     /// The rules that were broken.
     #[serde(default)]
     pub findings: Vec<Finding>,
-    /// What happened, in order. Kept only for failed and inconclusive cases.
+    /// What happened, in order. A passing case has it only on request.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub timeline: Vec<Entry>,
     /// The end of what the client's processes printed, with secrets replaced by their symbols.
@@ -107,7 +141,7 @@ pub struct Case {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Verdict {
-    /// The situation occurred and no rule was broken.
+    /// The client showed the behaviour, and no rule was broken.
     Pass,
     /// A rule was broken.
     Fail,
@@ -116,6 +150,16 @@ pub enum Verdict {
     Inconclusive,
     /// The case needs a feature that the target lacks.
     NotApplicable,
+}
+
+/// What qualifies a pass at a server that a safe client may refuse.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Remark {
+    /// The client worked once a setting was switched on.
+    NeedsSetting,
+    /// The client refused the server, in good order.
+    RefusesSafely,
 }
 
 /// What a verdict means for the gate.
@@ -145,6 +189,9 @@ pub struct Finding {
     /// The `seq` of the timeline entries that show it. The last is the offence.
     #[serde(default)]
     pub witnesses: Vec<u64>,
+    /// Another rule that the case broke, and that explains this finding.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub symptom_of: Option<String>,
     /// Whether the gate accepts this finding, though its case may fail the gate for another.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub accepted: bool,
@@ -160,6 +207,25 @@ pub enum Level {
     Should,
     /// This project's own bar; failing it violates no specification.
     Practice,
+}
+
+/// What the breach of a rule costs users, from the worst to the least.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Harm {
+    /// A secret reaches someone who should not have it.
+    Leak,
+    /// The user is logged out.
+    Logout,
+    /// A tool runs twice.
+    Repetition,
+    /// An attacker, or another user of the machine, has an opening.
+    Exposure,
+    /// The client does not work with some servers.
+    Failure,
+    /// It is untidy.
+    #[default]
+    Minor,
 }
 
 /// One line of a timeline. Lanes are processes (`a`, `b`), `browser`, `mcp`, `issuer A`, `issuer B` and `stranger`.
@@ -223,6 +289,9 @@ pub struct Log {
 pub struct Counterexample {
     /// The saved plan, as a case file.
     pub plan: String,
+    /// The digest of the generated plan that it was made from.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub origin: Option<String>,
     /// How many generated plans broke this rule.
     pub found_in: u64,
     /// How many steps the saved plan has.
@@ -249,7 +318,13 @@ pub struct Rule {
     pub why: String,
     /// How to meet it.
     pub fix: String,
-    /// In how many cases and plans its situation occurred. A rule with none is inconclusive.
+    /// What a breach costs users.
+    #[serde(default)]
+    pub harm: Harm,
+    /// Whether it decides the answer to its area's question.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub decisive: bool,
+    /// In how many cases and plans the client showed the evidence for it, or broke it. A rule with none is inconclusive.
     pub exercised: u64,
 }
 

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::fmt;
 
-use crate::{Counterexample, Level, Log, Report, Target, Verdict};
+use crate::{Counterexample, Harm, Level, Log, Remark, Report, Target, Verdict};
 
 /// Others' text as one harmless line: whatever could move the cursor, start a line or reorder the letters is
 /// spelt out as an escape.
@@ -126,6 +126,35 @@ impl fmt::Display for Verdict {
             Self::Inconclusive => "inconclusive",
             Self::NotApplicable => "not applicable",
         })
+    }
+}
+
+impl fmt::Display for Remark {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.words())
+    }
+}
+
+impl Remark {
+    pub(crate) const fn words(self) -> &'static str {
+        match self {
+            Self::NeedsSetting => "needs a setting",
+            Self::RefusesSafely => "refuses safely",
+        }
+    }
+}
+
+impl Harm {
+    /// What it costs, to follow a rule's id.
+    pub(crate) fn words(self) -> &'static str {
+        match self {
+            Self::Leak => "leaks a secret",
+            Self::Logout => "logs users out",
+            Self::Repetition => "runs a tool twice",
+            Self::Exposure => "leaves an opening for an attack",
+            Self::Failure => "keeps it from working",
+            Self::Minor => "is a lesser fault",
+        }
     }
 }
 

@@ -10,6 +10,8 @@ pub struct Folder(&'static Dir<'static>);
 pub static ADAPTERS: Folder = Folder(&include_dir!("$CARGO_MANIFEST_DIR/adapters"));
 /// Written cases, one folder for each area.
 pub static CASES: Folder = Folder(&include_dir!("$CARGO_MANIFEST_DIR/cases"));
+/// The cases that each edition of the suite added.
+pub static EDITIONS: Folder = Folder(&include_dir!("$CARGO_MANIFEST_DIR/editions"));
 /// Named server behaviours.
 pub static QUIRKS: Folder = Folder(&include_dir!("$CARGO_MANIFEST_DIR/quirks"));
 /// Shrunk counterexamples that once found a bug.

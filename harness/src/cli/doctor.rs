@@ -1,10 +1,12 @@
-//! `grantlab doctor`.
+//! `grantlab doctor`: shows the ladder that every run begins with.
 
 use std::process::ExitCode;
 
 use anyhow::Context;
 use clap::Args;
-use grantlab::checkup::{self, Check, Health};
+use grantlab::driver::Pace;
+use grantlab::judge::basics::{Health, Rung, Scope};
+use grantlab::runner::Bench;
 use grantlab_reports::terminal::plain;
 
 use super::client::Client;
@@ -18,14 +20,15 @@ pub struct Doctor {
 
 impl Doctor {
     pub fn run(self) -> anyhow::Result<ExitCode> {
-        let mut is_fit = true;
-        let report = |check: Check| {
-            is_fit &= check.health != Health::Broken;
-            super::print(&render(&check));
+        let scope = Scope { at_server: true, by_clock: true, names: true, advice: true, ..Scope::default() };
+        let climb = async {
+            let target = self.client.start().await?;
+            let pace = Pace::new(target.file.jobs.map_or(usize::MAX, usize::from));
+            Bench::new(target).climb(scope, &pace).await.map(|bench| bench.basics.rungs)
         };
-        let checkup = async { checkup::examine(&self.client.start().await?, report).await };
-        until_interrupted(checkup)?.context("interrupted")??;
-        if !is_fit {
+        let rungs = until_interrupted(climb)?.context("interrupted")??;
+        rungs.iter().for_each(|rung| super::print(&render(rung)));
+        if rungs.iter().any(|rung| rung.health == Health::Broken) {
             super::print("\nFix that first: a run would not yet say anything about the client.\n");
             return Ok(ExitCode::FAILURE);
         }
@@ -35,12 +38,12 @@ impl Doctor {
     }
 }
 
-fn render(check: &Check) -> String {
-    let mark = match check.health {
+fn render(rung: &Rung) -> String {
+    let mark = match rung.health {
         Health::Sound => "ok  ",
         Health::Doubtful => "note",
         Health::Broken => "FAIL",
     };
-    let details = check.details.iter().map(|line| format!("        {}\n", plain(line)));
-    format!("{mark}  {}\n{}", plain(&check.summary), details.collect::<String>())
+    let details = rung.details.iter().map(|line| format!("        {}\n", plain(line)));
+    format!("{mark}  {}\n{}", plain(&rung.summary), details.collect::<String>())
 }

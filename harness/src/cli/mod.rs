@@ -10,6 +10,7 @@ mod list;
 mod live_log;
 mod report;
 mod run;
+mod selection;
 mod serve;
 mod session;
 

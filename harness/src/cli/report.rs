@@ -6,7 +6,8 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail};
 use clap::{Args, ValueEnum};
-use grantlab_reports::{Diff, Matrix, Report, github, html, markdown, terminal};
+use grantlab::document::did_you_mean;
+use grantlab_reports::{Diff, Matrix, Report, github, history, html, markdown, terminal};
 
 #[derive(Args, Debug)]
 pub struct Render {
@@ -26,6 +27,9 @@ pub struct Render {
     /// Put the runs side by side, even if they are of one client.
     #[arg(long)]
     matrix: bool,
+    /// Print this case's history as text. A passing case has one if its run had --keep-histories.
+    #[arg(long, value_name = "CASE", conflicts_with_all = ["diff", "matrix", "format", "out"])]
+    history: Option<String>,
     /// Print the JSON Schema of report.json.
     #[arg(long, exclusive = true)]
     schema: bool,
@@ -49,6 +53,9 @@ impl Render {
 
     fn render(&self) -> Result<(String, bool)> {
         let mut runs = grantlab_reports::merge(self.files.iter().map(|path| read(path)).collect::<Result<Vec<_>>>()?)?;
+        if let Some(id) = &self.history {
+            return Ok((runs.iter().map(|run| history_of(run, id)).collect::<Result<_>>()?, true));
+        }
         match &mut runs[..] {
             _ if self.matrix => self.matrix(&Matrix::of(&runs)),
             [before, after] if self.diff || before.target.name == after.target.name => {
@@ -94,6 +101,16 @@ impl Render {
 
     fn save(&self, write: impl FnOnce(&Path) -> io::Result<()>) -> Result<()> {
         self.out.as_deref().map_or(Ok(()), write).context("cannot write the report")
+    }
+}
+
+fn history_of(report: &Report, id: &str) -> Result<String> {
+    match report.cases.iter().find(|case| case.id == id) {
+        None => bail!("the report has no case `{id}`{}", did_you_mean(id, report.cases.iter().map(|it| &*it.id))),
+        Some(case) if case.timeline.is_empty() => {
+            bail!("the report has no history of `{id}`; a case that ran and passed keeps one with --keep-histories")
+        }
+        Some(case) => Ok(history::render(case)),
     }
 }
 

@@ -2,17 +2,17 @@
 
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use anyhow::{anyhow, bail};
+use anyhow::anyhow;
 use clap::Args;
 use clap::builder::RangedU64ValueParser;
-use grantlab::document::did_you_mean;
 use grantlab::plan::explore::Scope;
 use grantlab::plan::generate::Generator;
-use grantlab::plan::suite::{self, Case};
+use grantlab::plan::suite;
 
-use super::session::{Session, Work};
+use super::selection::Selection;
+use super::session::{Session, Work, omission};
 
 /// The seed of a gate, which must give the same verdicts each time.
 const FIXED_SEED: u64 = 1;
@@ -22,17 +22,11 @@ const PLANS_IF_SLOW: u64 = 20;
 
 #[derive(Args)]
 pub struct Run {
-    /// Run only the cases whose ids start so, and generate nothing.
-    filter: Vec<String>,
+    #[command(flatten)]
+    selection: Selection,
     /// Add the cases in this folder.
     #[arg(long, value_name = "DIR")]
     cases: Vec<PathBuf>,
-    /// Include the cases that wait for more than 8 s.
-    #[arg(long)]
-    slow: bool,
-    /// Run everything, even on a target that is slow to start.
-    #[arg(long)]
-    all: bool,
     /// How many plans to generate [default: 200; 20 for a slow target; 0 with a filter].
     #[arg(long, value_name = "N")]
     plans: Option<u64>,
@@ -91,41 +85,24 @@ impl Run {
             cases.retain(|case| !ids.contains(&case.id));
             cases.extend(own);
         }
-        let cases = self.select(cases)?;
+        self.selection.check(&cases)?;
         let seed = self.session.seed.unwrap_or(FIXED_SEED);
         let folders = self.cases.iter().flat_map(|folder| ["--cases".to_owned(), folder.display().to_string()]);
-        let folders: Vec<String> = folders.collect();
+        let options: Vec<String> = ["--exact".to_owned()].into_iter().chain(folders).collect();
 
         self.session.run(seed, |target| {
-            let abridged = target.file.slow && !self.all && self.filter.is_empty();
-            let usual = if abridged { PLANS_IF_SLOW } else { PLANS };
-            let count = self.plans.unwrap_or(if self.filter.is_empty() { usual } else { 0 });
-            let note = "The target is slow to start, so only the core cases ran. Add --all for the rest.";
+            let usual = if self.selection.is_abridged(target.file.slow) { PLANS_IF_SLOW } else { PLANS };
+            let count = self.plans.unwrap_or(if self.selection.filter.is_empty() { usual } else { 0 });
+            let (chosen, mut left_out) = self.selection.choose(&cases, target.file.slow);
+            left_out.extend((count == 0).then(|| omission("Generated plans.", "Add --plans 200.")));
             Work {
-                cases: cases.into_iter().filter(|case| !abridged || case.plan.core).collect(),
-                notes: abridged.then(|| note.to_owned()).into_iter().collect(),
-                rerun: Box::new(move |id| [vec!["run".to_owned(), id.to_owned()], folders.clone()].concat()),
+                cases: chosen,
+                suite: Some(cases),
+                left_out,
+                rerun: Box::new(move |id| [vec!["run".to_owned(), id.to_owned()], options.clone()].concat()),
                 ..Work::generated(Generator { seed, processes: None }, count)
             }
         })
-    }
-
-    /// A slow case that is named in full runs without `--slow`.
-    fn select(&self, mut cases: Vec<Case>) -> anyhow::Result<Vec<Case>> {
-        let matches = |case: &Case, filter: &String| case.id.starts_with(filter.as_str());
-        let is_due = |case: &Case| self.slow || !case.is_slow() || self.filter.contains(&case.id);
-        for filter in &self.filter {
-            if !cases.iter().any(|case| matches(case, filter)) {
-                bail!(
-                    "no case's id starts with `{filter}`{}",
-                    did_you_mean(filter, cases.iter().map(|it| it.id.as_str()))
-                );
-            } else if !cases.iter().any(|case| matches(case, filter) && is_due(case)) {
-                bail!("every case whose id starts with `{filter}` is slow; add --slow");
-            }
-        }
-        cases.retain(|case| is_due(case) && (self.filter.is_empty() || self.filter.iter().any(|it| matches(case, it))));
-        Ok(cases)
     }
 }
 
@@ -136,8 +113,8 @@ impl Fuzz {
         let seed = self.session.seed.unwrap_or(unseeded);
         let generator = Generator { seed, processes: self.processes };
         self.session.run(seed, |_| {
-            let until = self.seconds.map(|seconds| Instant::now() + Duration::from_secs(seconds.into()));
-            Work { until, ..Work::generated(generator, if until.is_some() { u64::MAX } else { self.plans }) }
+            let time = self.seconds.map(|seconds| Duration::from_secs(seconds.into()));
+            Work { time, ..Work::generated(generator, if time.is_some() { u64::MAX } else { self.plans }) }
         })
     }
 }

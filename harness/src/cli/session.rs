@@ -1,21 +1,23 @@
 //! What `run`, `fuzz`, `explore` and `replay` share: the target, the shard, the progress bar, the gate and the output.
 
+use std::collections::HashSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::{Context, anyhow};
 use clap::Args;
-use grantlab::document;
+use grantlab::document::{self, Document};
+use grantlab::gate::Baseline;
+use grantlab::judge::basics;
 use grantlab::plan::Plan;
 use grantlab::plan::generate::Generator;
-use grantlab::plan::suite::Case;
-use grantlab::runner::baseline::Baseline;
+use grantlab::plan::suite::{self, Case};
 use grantlab::runner::{Options, Runner};
 use grantlab::target::Target;
 use grantlab::world::Revision;
-use grantlab_reports::{Level, Report, Shard, Verdict, terminal};
+use grantlab_reports::{LeftOut, Level, Report, Shard, terminal};
 use indicatif::{ProgressBar, ProgressStyle};
 use rustix::process::{Resource, Rlimit};
 use serde::de::DeserializeOwned;
@@ -58,6 +60,9 @@ pub struct Session {
     /// How long failing plans may be shrunk for [default: 30; 0 for a slow target].
     #[arg(long, value_name = "N")]
     shrink_seconds: Option<u32>,
+    /// Keep every case's whole history in the report, so that a pass can be checked with `report --history`.
+    #[arg(long, requires = "out")]
+    keep_histories: bool,
 }
 
 /// What a command wants run.
@@ -66,8 +71,11 @@ pub struct Work {
     /// The plan with each number below `count`.
     pub plan: Box<dyn Fn(u64) -> Plan>,
     pub count: u64,
-    /// When to stop starting plans.
-    pub until: Option<Instant>,
+    /// For how long plans are started.
+    pub time: Option<Duration>,
+    /// Every case that `cases` was chosen from, if that is not the built-in suite.
+    pub suite: Option<Vec<Case>>,
+    pub left_out: Vec<LeftOut>,
     pub notes: Vec<String>,
     /// The arguments that run the written case with this id again.
     pub rerun: Rerun,
@@ -78,8 +86,22 @@ type Rerun = Box<dyn Fn(&str) -> Vec<String>>;
 impl Default for Work {
     fn default() -> Self {
         let rerun = Box::new(|id: &str| vec!["run".to_owned(), id.to_owned()]);
-        Self { cases: Vec::new(), plan: Box::new(|_| Plan::default()), count: 0, until: None, notes: Vec::new(), rerun }
+        Self {
+            cases: Vec::new(),
+            plan: Box::new(|_| Plan::default()),
+            count: 0,
+            time: None,
+            suite: None,
+            left_out: vec![omission("The built-in cases.", "`grantlab run` has them.")],
+            notes: Vec::new(),
+            rerun,
+        }
     }
+}
+
+/// Something that a full default run would have tried.
+pub fn omission(what: &str, how: &str) -> LeftOut {
+    LeftOut { what: what.to_owned(), how: how.to_owned(), by_default: false }
 }
 
 impl Work {
@@ -99,20 +121,20 @@ impl Session {
         if let Some(out) = &self.out {
             fs::create_dir_all(out).with_context(|| format!("cannot make {}", out.display()))?;
         }
-        let Some(mut report) = until_interrupted(self.judge(seed, &baseline, choose))?.transpose()? else {
+        let Some((mut report, suite)) = until_interrupted(self.judge(seed, &baseline, choose))?.transpose()? else {
             eprintln!("grantlab: interrupted (seed {seed})");
             return Ok(ExitCode::from(INTERRUPTED));
         };
 
         let baseline = match self.baseline.as_ref().filter(|_| self.update_baseline) {
             Some(path) => {
-                let updated = baseline.updated(&report);
-                replace(path, &updated.to_toml()).with_context(|| format!("cannot write {}", path.display()))?;
-                updated
+                let updated = baseline.updated(&report, &suite);
+                save_baseline(path, &updated).with_context(|| format!("cannot write {}", path.display()))?;
+                Baseline::parse(&Document::new(path.display().to_string(), updated))?
             }
             None => baseline,
         };
-        baseline.apply(&mut report, self.level);
+        baseline.apply(&mut report, self.level, &suite);
         self.save_counterexamples(&mut report)?;
         super::print(&terminal::render(&report));
         if let Some(out) = &self.out {
@@ -126,15 +148,25 @@ impl Session {
         seed: u64,
         baseline: &Baseline,
         choose: impl FnOnce(&Target) -> Work,
-    ) -> anyhow::Result<Report> {
+    ) -> anyhow::Result<(Report, Vec<Case>)> {
         let target = self.client.start().await?;
-        let Work { cases, plan, count, until, notes, rerun } = choose(&target);
+        let Work { cases, plan, count, time, suite, left_out, notes, rerun } = choose(&target);
+        for Case { id, plan } in &cases {
+            let mut names = plan.needs.iter().chain(&plan.works_with);
+            names.try_for_each(|name| target.file.check_feature(name)).map_err(|error| anyhow!("in {id}, {error}"))?;
+        }
+        let suite = match suite {
+            Some(suite) => suite,
+            None if self.baseline.is_some() => [suite::built_in()?, cases.clone()].concat(),
+            None => Vec::new(),
+        };
         let Shard { index, count: shards } = self.shard.unwrap_or(Shard { index: 1, count: 1 });
         let (first, stride) = (index - 1, shards as usize);
         let cases: Vec<Case> = cases.into_iter().skip(first as usize).step_by(stride).collect();
+        let chosen: HashSet<_> = cases.iter().map(|case| case.id.clone()).collect();
         let numbers = (u64::from(first)..count).step_by(stride);
 
-        let bar = match until {
+        let bar = match time {
             Some(_) => progress_bar(None, seed),
             None => progress_bar(Some(cases.len() as u64 + numbers.size_hint().0 as u64), seed),
         };
@@ -146,19 +178,30 @@ impl Session {
                 bar.set_message(format!("{} not passing", failing.get()));
             }
         };
-        let plans = numbers.take_while(|_| until.is_none_or(|until| Instant::now() < until)).map(plan);
-        let shrink_time = self.shrink_seconds.map(|seconds| Duration::from_secs(seconds.into()));
-        let options = Options { jobs: self.jobs, revision: self.revision, shrink_time, known: baseline.rules() };
-        let runner = Runner::new(target, options);
-        let mut report = runner.run(cases, plans, progress).await?;
+        let options = Options {
+            jobs: self.jobs,
+            revision: self.revision,
+            plan_time: time,
+            shrink_time: self.shrink_seconds.map(|seconds| Duration::from_secs(seconds.into())),
+            known: baseline.rules(),
+            known_plans: baseline.plans(),
+            keep_histories: self.keep_histories,
+        };
+        let mut report = Runner::new(target, options).run(cases, numbers.map(plan), progress).await?;
 
         report.seed = seed;
         report.shard = self.shard;
         report.command = own_command_line();
         report.notes.extend(notes);
-        let failed = report.cases.iter_mut().filter(|case| !case.timeline.is_empty() && case.verdict != Verdict::Pass);
-        failed.for_each(|case| case.replay = Some(self.with_target(rerun(&case.id))));
-        Ok(report)
+        report.left_out.splice(..0, left_out);
+        for case in report.cases.iter_mut().filter(|case| !case.timeline.is_empty()) {
+            // The basics add their own cases to any command.
+            let is_chosen = chosen.contains(&case.id);
+            let words =
+                if is_chosen { rerun(&case.id) } else { ["run", &case.id, "--exact"].map(str::to_owned).into() };
+            case.replay = (case.id != basics::CRASH).then(|| self.with_target(words));
+        }
+        Ok((report, suite))
     }
 
     fn save_counterexamples(&self, report: &mut Report) -> anyhow::Result<()> {
@@ -220,14 +263,11 @@ fn progress_bar(total: Option<u64>, seed: u64) -> ProgressBar {
     bar
 }
 
-/// Keeps the old file whole if the new one cannot be written.
-fn replace(path: &Path, text: &str) -> anyhow::Result<()> {
-    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(".".as_ref());
-    let mut builder = tempfile::Builder::new();
-    let file = builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o644)).tempfile_in(folder)?;
-    fs::write(&file, text)?;
-    file.persist(path)?;
-    Ok(())
+/// Writes through a link, so that a baseline which several folders share stays one file.
+fn save_baseline(path: &Path, text: &str) -> std::io::Result<()> {
+    let path = if path.exists() { fs::canonicalize(path)? } else { std::path::absolute(path)? };
+    let (folder, name) = path.parent().zip(path.file_name()).ok_or(std::io::ErrorKind::IsADirectory)?;
+    grantlab_reports::save(folder, &name.to_string_lossy(), text)
 }
 
 /// How this process was started.

@@ -4,10 +4,9 @@ use std::time::{Duration, Instant};
 
 use super::Driver;
 use super::login::Browsing;
-use crate::history::{Expect, Name, Outcome, SecretKind, Tamper, Task};
+use crate::history::{Expect, Name, Outcome, Tamper, Task};
 use crate::net::Subject;
 use crate::plan::{Options, Who};
-use crate::rules;
 use crate::target::TargetError;
 
 impl Driver<'_> {
@@ -29,64 +28,54 @@ impl Driver<'_> {
             self.tamper(Tamper::FreeDisk).await?;
         }
 
-        if self.hung || self.plan.expect == Some(Expect::Refuses) {
+        if self.plan.staging.probe || self.plan.expect == Some(Expect::Refuses) {
             return Ok(());
         }
+        let mut failing_since = None;
         let live = self.members.iter().filter(|member| member.long_lived).map(|member| member.process.name);
         for name in live.collect::<Vec<_>>() {
-            if !self.call_patiently(name).await? {
-                return Ok(());
-            }
+            self.call_patiently(name, &mut failing_since).await?;
         }
         // Only a later refresh proves that the stored refresh token is the live one.
-        if let Some(how) = self.plan.closing_expiry() {
+        if let Some(how) = self.plan.closing_expiry().filter(|_| !self.hung) {
             self.expire(how, end).await;
         }
         let shared = self.target.file.has("shared-store");
-        self.call_patiently(self.names.first().copied().filter(|_| !shared).unwrap_or(Name::newcomer())).await?;
+        let last = self.names.first().copied().filter(|_| !shared).unwrap_or(Name::newcomer());
+        self.call_patiently(last, &mut failing_since).await?;
         if !self.plan.proves.is_empty() {
             self.inspect();
         }
         Ok(())
     }
 
-    /// Calls, and again while a success is owed and may yet come. Returns whether it is worth going on.
-    async fn call_patiently(&mut self, name: Name) -> Result<bool, TargetError> {
-        let began = Instant::now();
-        let mut pause = Duration::from_millis(20);
-        let mut refusals = 0;
-        loop {
+    /// Calls, and again while it may yet work. The target's patience counts from the first of an unbroken run of
+    /// failures, whichever process they are of: each has had that long to end its back-off.
+    async fn call_patiently(&mut self, name: Name, failing_since: &mut Option<Instant>) -> Result<(), TargetError> {
+        let (mut pause, mut refusals) = (Duration::from_millis(20), 0);
+        while !self.hung {
+            let began = *failing_since.get_or_insert_with(Instant::now);
+            let is_last = began.elapsed() > self.target.patience();
             let id = self.begin(name, Task::Call, &Options::default())?;
             self.handle.stage().history.operations[id].closing = true;
             self.settle(&[id]).await;
 
-            match self.outcome_if_owed(id) {
-                None | Some(Outcome::Worked) => return Ok(true),
-                Some(Outcome::Hung(_)) => return Ok(false),
-                Some(Outcome::NeedsLogin(_)) => refusals += 1,
-                Some(_) => {}
+            let (worked, asked_for_login, hopeless) = {
+                let stage = self.handle.stage();
+                let call = &stage.history.operations[id];
+                (call.worked() && stage.history.shows_success(call), call.asked_for_login(), !stage.world.has_grant())
+            };
+            refusals += u32::from(asked_for_login);
+            if worked {
+                *failing_since = None;
             }
-            if refusals == 2 || self.is_grant_revoked() {
-                return Ok(true);
-            }
-            if began.elapsed() > self.target.patience() {
-                return Ok(false);
+            if worked || is_last || hopeless || refusals == 2 || self.plan.expect.is_some_and(|it| it != Expect::Works)
+            {
+                break;
             }
             self.idle(pause).await;
             pause = (pause * 2).min(Duration::from_secs(1));
         }
-    }
-
-    fn outcome_if_owed(&self, id: usize) -> Option<Outcome> {
-        let history = &self.handle.stage().history;
-        let call = &history.operations[id];
-        let owed = || self.plan.expect.map_or_else(|| rules::is_owed(history, call), |it| it == Expect::Works);
-        call.outcome().filter(|_| call.worked() || owed()).cloned()
-    }
-
-    fn is_grant_revoked(&self) -> bool {
-        let history = &self.handle.stage().history;
-        let mut since_issue = history.exchanges.iter().rev().take_while(|it| it.issued(SecretKind::Access).is_none());
-        since_issue.any(|exchange| exchange.reply().is_some_and(|reply| reply.revoked_grant))
+        Ok(())
     }
 }

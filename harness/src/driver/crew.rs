@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use super::Driver;
 use super::login::Browsing;
-use crate::history::{Endpoint, Expect, Happening, Name, Operation, Outcome, Process, SecretKind, Task};
+use crate::history::{Expect, Happening, Name, Operation, Outcome, Process, Task};
 use crate::net::Subject;
 use crate::plan::{Browser, Lifespan, Options, Who};
 use crate::target::{Ask, Session, Signal, TargetError};
@@ -16,6 +16,8 @@ pub(super) struct Member {
     /// Whether later steps of its name go to it.
     pub long_lived: bool,
     pub paused: bool,
+    /// Whether the plan has sent it a signal that may end it.
+    pub signalled: bool,
 }
 
 /// An operation under way.
@@ -41,7 +43,7 @@ impl Driver<'_> {
         let tool = options.tool.as_deref().unwrap_or("whoami");
         let live = match self.plan.processes {
             _ if !self.target.file.has("shared-store") => true,
-            _ if name == Name::newcomer() => false,
+            _ if name == Name::newcomer() || !self.target.file.has("long-lived") => false,
             Lifespan::Live => true,
             Lifespan::New => false,
             Lifespan::Mixed => self.names.iter().position(|known| *known == name).is_some_and(|index| index % 2 == 0),
@@ -82,7 +84,7 @@ impl Driver<'_> {
         if running.is_none() {
             // Started under the lock, so that it is enrolled before its first connection is looked up.
             let session = self.launcher.start(task, live, tool)?;
-            self.members.push(Member { process, session, long_lived, paused: false });
+            self.members.push(Member { process, session, long_lived, paused: false, signalled: false });
         }
         let index = running.unwrap_or(self.members.len() - 1);
         stage.roster.enrol(process, self.members[index].session.tree());
@@ -104,7 +106,10 @@ impl Driver<'_> {
                     self.stop(process, true);
                 }
             }
-            Signal::Gone(how) => {
+            Signal::Gone { how, crashed } => {
+                if crashed && !self.is_working(process) && self.member(process).is_some_and(|it| !it.signalled) {
+                    self.note(Happening::Died(process, how.clone()));
+                }
                 self.conclude_all(process, &Outcome::Crashed(how));
                 let Some(member) = self.member(process) else { return };
                 member.long_lived = false;
@@ -118,31 +123,12 @@ impl Driver<'_> {
         }
     }
 
-    /// Records how an operation ended. The server's log decides whether a success was real.
-    pub(super) fn conclude(&mut self, id: usize, mut outcome: Outcome) {
+    /// Records how an operation ended.
+    pub(super) fn conclude(&mut self, id: usize, outcome: Outcome) {
         let Some(index) = self.flights.iter().position(|flight| flight.id == id) else { return };
-        let flight = self.flights.remove(index);
-        let proven = match flight.task {
-            Task::Call => self.has_been_served(id),
-            Task::Login | Task::DeviceLogin => self.has_got_token(id) || self.has_been_served(id),
-            Task::Logout | Task::Doctor => true,
-        };
-        if outcome == Outcome::Worked && !proven {
-            outcome = Outcome::Unproven;
-        }
+        self.flights.remove(index);
         let mut stage = self.handle.stage();
         stage.history.operations[id].finished = Some((stage.now(), outcome));
-    }
-
-    pub(super) fn has_got_token(&self, id: usize) -> bool {
-        let history = &self.handle.stage().history;
-        let mut exchanges = history.during(&history.operations[id]);
-        exchanges.any(|it| it.request.endpoint == Endpoint::Token && it.issued(SecretKind::Access).is_some())
-    }
-
-    fn has_been_served(&self, id: usize) -> bool {
-        let history = &self.handle.stage().history;
-        history.during(&history.operations[id]).any(|exchange| exchange.reply().is_some_and(|reply| reply.served))
     }
 
     /// Kills a process. Its operations end as `outcome`.

@@ -2,6 +2,7 @@
 
 mod closing;
 mod crew;
+mod descriptors;
 mod login;
 mod pace;
 mod provision;
@@ -17,28 +18,15 @@ use tokio::task::JoinSet;
 
 pub use pace::{Pace, Ticket};
 
-use crate::history::{Endpoint, Happening, History, Name, Output, Process, Sender};
+use crate::history::{Endpoint, Happening, History, Name, Output, Process, Recording, Sender};
 use crate::net::{Handle, Lab};
 use crate::plan::Plan;
 use crate::target::{Launcher, Target, TargetError};
-use crate::world::{Config, Origins};
 use crew::{Flight, Member};
-
-/// What a plan's run left behind.
-#[derive(Clone, Debug)]
-pub struct Recording {
-    /// What happened.
-    pub history: History,
-    /// The world's behaviours at the start.
-    pub config: Config,
-    /// Where its sites were.
-    pub origins: Origins,
-    /// The URL that every process was given.
-    pub mcp_url: String,
-}
 
 /// Runs one plan in a world and a store of its own. No process or file outlives it, even if it is cancelled.
 pub async fn drive(plan: &Plan, target: &Target, ticket: Ticket) -> Result<Recording, TargetError> {
+    let _descriptors = descriptors::reserve(plan).await;
     let config = plan.config(&toml::Table::new())?;
     let mut lab = Lab::start(config.clone(), rand::random()).await?;
     let mcp_url = lab.handle.stage().world.mcp_url();
@@ -68,10 +56,11 @@ pub async fn drive(plan: &Plan, target: &Target, ticket: Ticket) -> Result<Recor
     };
     driver.provide()?;
     for (index, step) in plan.steps.iter().enumerate() {
+        driver.handle.stage().begin_step();
         driver.choose_lifetime(index);
         driver.take(step, index).await?;
         // Only written cases judge the store, and a search at every step would slow generated ones.
-        if !plan.proves.is_empty() {
+        if !plan.proves.is_empty() || plan.staging.probe {
             driver.inspect();
         }
         if driver.hung {
@@ -137,8 +126,11 @@ impl Driver<'_> {
         let outcomes = history.operations.iter_mut().filter_map(|operation| operation.finished.as_mut());
         outcomes.filter_map(|(_, outcome)| outcome.message_mut()).for_each(redact);
         for event in &mut history.events {
-            if let Happening::Offered { url, .. } | Happening::CalledBack { url, .. } = &mut event.what {
-                redact(url);
+            if let Happening::Offered { url: text, .. }
+            | Happening::CalledBack { url: text, .. }
+            | Happening::Died(_, text) = &mut event.what
+            {
+                redact(text);
             }
         }
         self.logs.sort_by_key(|(process, _)| process.born);

@@ -24,31 +24,34 @@ struct Load {
 /// One world's place in a [`Pace`].
 pub struct Ticket {
     pace: Arc<Pace>,
+    /// How many busy worlds it counts as.
+    weight: usize,
     busy: bool,
 }
 
 impl Pace {
     /// At most `jobs` worlds at once, and enough busy ones to fill the cores.
     pub fn new(jobs: usize) -> Arc<Self> {
-        Self::with(Load { running: jobs, busy: 2 * std::thread::available_parallelism().map_or(1, usize::from) })
-    }
-
-    /// Each world starts only once all the others are idle, so that it has the machine to itself.
-    pub fn one_at_a_time(jobs: usize) -> Arc<Self> {
-        Self::with(Load { running: jobs, busy: 1 })
-    }
-
-    fn with(limit: Load) -> Arc<Self> {
+        let limit = Load { running: jobs, busy: 2 * std::thread::available_parallelism().map_or(1, usize::from) };
         Arc::new(Self { limit, load: watch::Sender::default(), queue: Mutex::new(()) })
     }
 
     /// Waits until a world may start.
     pub async fn admit(self: &Arc<Self>) -> Ticket {
+        self.admit_as(1).await
+    }
+
+    /// Waits until all other worlds are idle. No other starts while this one is busy.
+    pub async fn admit_alone(self: &Arc<Self>) -> Ticket {
+        self.admit_as(self.limit.busy).await
+    }
+
+    async fn admit_as(self: &Arc<Self>, weight: usize) -> Ticket {
         let _turn = self.queue.lock().await;
-        let has_room = |load: &Load| load.running < self.limit.running && load.busy < self.limit.busy;
+        let has_room = |load: &Load| load.running < self.limit.running && load.busy + weight <= self.limit.busy;
         drop(self.load.subscribe().wait_for(has_room).await);
-        self.load.send_modify(|load| *load = Load { running: load.running + 1, busy: load.busy + 1 });
-        Ticket { pace: self.clone(), busy: true }
+        self.load.send_modify(|load| *load = Load { running: load.running + 1, busy: load.busy + weight });
+        Ticket { pace: self.clone(), weight, busy: true }
     }
 }
 
@@ -56,7 +59,8 @@ impl Ticket {
     /// Says whether the world's processes are working.
     pub(super) fn set_busy(&mut self, busy: bool) {
         if std::mem::replace(&mut self.busy, busy) != busy {
-            self.pace.load.send_modify(|load| load.busy = if busy { load.busy + 1 } else { load.busy - 1 });
+            let weight = self.weight;
+            self.pace.load.send_modify(|load| load.busy = if busy { load.busy + weight } else { load.busy - weight });
         }
     }
 }

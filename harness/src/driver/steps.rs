@@ -7,7 +7,7 @@ use super::login::Browsing;
 use crate::document;
 use crate::history::{Expiry, Happening, Name, Outcome, Process, SecretKind, Tamper, Task};
 use crate::net::{Spoil, Subject, TrapAction};
-use crate::plan::{Action, Options, Step, Who};
+use crate::plan::{Action, Options, Signal, Step, Who};
 use crate::platform;
 use crate::target::TargetError;
 use crate::world::Change;
@@ -56,6 +56,9 @@ impl Driver<'_> {
                     self.kill(process, Outcome::Interrupted).await;
                 }
             }
+            Action::ShutDown(who) => {
+                self.shut_down(*who, options.signals.as_deref().unwrap_or(&[Signal::Int, Signal::Term])).await;
+            }
             Action::Pause(who) => self.suspend(*who, true),
             Action::Resume(who) => self.suspend(*who, false),
             Action::Restart(who) => self.restart(*who).await,
@@ -88,7 +91,8 @@ impl Driver<'_> {
         };
         let short = next == Some(Expiry::ByClock);
         if short != self.short_since.is_some() {
-            let seconds = u64::from(self.target.file.margin.unwrap_or(0)) + self.target.short_life().as_secs();
+            let seconds = u64::from(self.plan.staging.margin.or(self.target.file.margin).unwrap_or(0))
+                + self.target.short_life().as_secs();
             let mut stage = self.handle.stage();
             stage.world.change(Change::StateLifetime(short.then_some(seconds)));
             self.short_since = short.then(|| stage.now().seq);
@@ -139,8 +143,7 @@ impl Driver<'_> {
     }
 
     fn begin_calls(&mut self, names: &[Name], options: &Options) -> Result<Vec<usize>, TargetError> {
-        // Generated plans ask every target for parallel calls; one that cannot make them makes one.
-        let times = options.times.filter(|_| self.target.file.has("parallel")).unwrap_or(1);
+        let times = options.times.unwrap_or(1);
         let names = names.iter().flat_map(|name| std::iter::repeat_n(*name, times.into()));
         names.map(|name| self.begin(name, Task::Call, options)).collect()
     }
@@ -163,6 +166,33 @@ impl Driver<'_> {
             member.session.close_input();
             self.note(Happening::Cancelled(process));
             self.conclude_all(process, &Outcome::Interrupted);
+        }
+    }
+
+    /// The pauses are those of a host that is in a hurry to quit.
+    async fn shut_down(&mut self, who: Who, signals: &[Signal]) {
+        use rustix::process::Signal as Os;
+        let processes = self.find(who);
+        for &process in &processes {
+            self.note(Happening::Signalled(process));
+            self.conclude_all(process, &Outcome::Interrupted);
+            self.member(process).into_iter().for_each(|member| (member.long_lived, member.signalled) = (false, true));
+        }
+        for signal in signals {
+            let (number, pause) = match signal {
+                Signal::Int => (Os::INT, 100),
+                Signal::Term => (Os::TERM, 400),
+                Signal::Hup => (Os::HUP, 100),
+                Signal::Kill => (Os::KILL, 100),
+            };
+            for &process in &processes {
+                let Some(member) = self.member(process) else { continue };
+                member.session.signal_started(number);
+                if *signal == Signal::Kill {
+                    self.note(Happening::Killed(process));
+                }
+            }
+            self.idle(Duration::from_millis(pause)).await;
         }
     }
 

@@ -202,10 +202,14 @@ impl Driver<'_> {
     /// A client that drops a bad response is right to go on listening for a good one, which will never come.
     async fn end_stuck_logins(&mut self) {
         let impostor = self.handle.stage().history.when(&Happening::Migrated(Migration::Impostor)).is_some();
+        let has_token = |flight: &Flight| {
+            let history = &self.handle.stage().history;
+            history.shows_token(&history.operations[flight.id])
+        };
         let is_stuck = |flight: &&Flight| {
             let may_refuse = impostor || flight.expect.is_some_and(|expect| expect != Expect::Works);
             let over = flight.browsing == Browsing::DeadEnd || flight.browsing == Browsing::CalledBack && may_refuse;
-            flight.task == Task::Login && over && !self.has_got_token(flight.id)
+            flight.task == Task::Login && over && !has_token(flight)
         };
         for process in self.flights.iter().filter(is_stuck).map(|flight| flight.process).collect::<Vec<_>>() {
             self.kill(process, Outcome::Stuck).await;

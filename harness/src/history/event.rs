@@ -44,6 +44,10 @@ pub enum Happening {
     Killed(Process),
     /// The process's input was closed, and it was given time to exit.
     Stopped(Process),
+    /// The started process was sent a signal that asks it to end.
+    Signalled(Process),
+    /// The process died of a signal that the plan had not sent, as described, while it had nothing to do.
+    Died(Process, String),
     /// The process was suspended.
     Paused(Process),
     /// The process was let go on.

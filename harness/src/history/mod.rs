@@ -3,6 +3,7 @@
 mod event;
 pub mod layout;
 mod process;
+mod recording;
 mod secret;
 mod store;
 mod timeline;
@@ -15,6 +16,7 @@ use serde::Serialize;
 pub use event::*;
 pub use layout::{Lock, Save, StoreLayout};
 pub use process::*;
+pub use recording::Recording;
 pub use secret::*;
 pub use store::*;
 pub use wire::*;
@@ -28,6 +30,8 @@ pub struct History {
     pub operations: Vec<Operation>,
     /// Everything else.
     pub events: Vec<Event>,
+    /// When each step of the plan began.
+    pub steps: Vec<Moment>,
     /// What each process printed.
     pub outputs: Vec<Output>,
 }

@@ -125,9 +125,19 @@ impl Operation {
         self.finished.as_ref().map(|(_, outcome)| outcome)
     }
 
-    /// Whether the client said that it worked, and the server saw it work.
+    /// Whether the client said that it worked. In what the judge reads, the server saw it work too.
     pub fn worked(&self) -> bool {
         self.outcome() == Some(&Outcome::Worked)
+    }
+
+    /// Whether the client said that a person must log in.
+    pub fn asked_for_login(&self) -> bool {
+        matches!(self.outcome(), Some(Outcome::NeedsLogin(_)))
+    }
+
+    /// Whether the client did not answer in time.
+    pub fn hung(&self) -> bool {
+        matches!(self.outcome(), Some(Outcome::Hung(_)))
     }
 
     /// When it ended, or the end of time if it has not.

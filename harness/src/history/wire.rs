@@ -131,6 +131,8 @@ pub struct Reply {
     pub superseded: bool,
     /// Whether the MCP server answered a JSON-RPC request under a live token: a call has arrived.
     pub served: bool,
+    /// Whether the MCP server ran a tool for it, whatever a patch then made of the reply.
+    pub ran_tool: bool,
     /// Whether this request made the server revoke a grant.
     pub revoked_grant: bool,
     /// Whether a patch changed or replaced this reply.

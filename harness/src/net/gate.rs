@@ -17,13 +17,15 @@ pub enum Subject {
     Metadata,
     /// Other requests to the MCP endpoint.
     Call,
+    /// Those of them that call a tool.
+    ToolCall,
     /// All of these.
     Any,
 }
 
 impl Subject {
     pub(crate) fn covers(self, other: Self) -> bool {
-        self == Self::Any || self == other
+        self == Self::Any || self == other || (self, other) == (Self::Call, Self::ToolCall)
     }
 }
 

@@ -86,6 +86,12 @@ impl Stage {
         self.history.events.push(Event { at, what });
     }
 
+    /// Records that the plan's next step begins.
+    pub fn begin_step(&mut self) {
+        let at = self.now();
+        self.history.steps.push(at);
+    }
+
     /// Changes the world, and records that as `what`.
     pub fn change(&mut self, change: Change, what: Happening) {
         self.world.change(change);
@@ -172,7 +178,8 @@ impl Stage {
             Endpoint::Mcp => {
                 let token = request.secret(SecretKind::Access);
                 let first = self.unused.iter().position(|unused| Some(*unused) == token);
-                first.and_then(|index| self.unused.remove(index)).map_or(Subject::Call, |_| Subject::FirstUse)
+                let usual = if request.rpc_method() == Some("tools/call") { Subject::ToolCall } else { Subject::Call };
+                first.and_then(|index| self.unused.remove(index)).map_or(usual, |_| Subject::FirstUse)
             }
             _ => Subject::Any,
         }

@@ -1,6 +1,8 @@
 //! Plans: what a written case, a generated race and a shrunk counterexample all are.
 
+mod control;
 pub mod explore;
+pub mod feature;
 pub mod generate;
 mod point;
 mod simplify;
@@ -13,14 +15,16 @@ use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 use toml::{Table, Value};
 
 pub use point::StorePoint;
-pub use step::{Action, Browser, Everyone, Names, Options, Step, Who};
+pub use step::{Action, Browser, Everyone, Names, Options, Signal, Step, Who};
 
 use crate::document::{self, DocumentError};
 use crate::history::{Expect, Expiry, Name};
 use crate::preset;
+use crate::rules::catalog::{self, Rule};
 use crate::world::{Config, Revision};
 
 /// A world and the steps to take in it. This is the format of a case file.
@@ -30,7 +34,7 @@ pub struct Plan {
     /// What the case stages.
     #[serde(default)]
     pub title: String,
-    /// The rules whose situations must occur for the case to pass. An unmet `expect` breaks the first.
+    /// The rules for which the client must show evidence if the case is to pass.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub proves: Vec<String>,
     /// How the logins and the closing calls must end. Without it, calls must work unless a fault excuses them.
@@ -83,6 +87,18 @@ pub struct Plan {
     pub variant: BTreeMap<String, Table>,
     /// The steps.
     pub steps: Vec<Step>,
+    /// What the run has decided about it, which no file says.
+    #[serde(skip)]
+    pub staging: Staging,
+}
+
+/// How a plan is run on one client.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Staging {
+    /// The client's refresh margin in seconds, if it was measured.
+    pub margin: Option<u32>,
+    /// Whether it only probes the client's basics, and so has no closing calls.
+    pub probe: bool,
 }
 
 /// Whether processes live from call to call, where the target has both forms.
@@ -110,23 +126,38 @@ impl Plan {
     /// The most steps that a plan may have.
     pub const MAX_STEPS: usize = 10_000;
 
-    /// The least that a client must manage before anything else can be judged.
-    pub fn plain_login() -> Self {
-        let a = Name::nth(0);
-        Self {
-            title: "A login and a call, against a server that follows the specification".to_owned(),
-            expect: Some(Expect::Works),
-            steps: vec![Action::Login(a).into()],
-            ..Self::default()
+    /// The same plan under a run's revision, unless it names its own.
+    pub fn under(mut self, revision: Revision) -> Self {
+        if revision != Revision::default() {
+            self.revision.get_or_insert_with(|| revision.as_str().to_owned());
         }
+        self
     }
 
-    /// What a client must manage before a case may give a site a name: these ones can resolve to no real host.
-    pub fn login_through_proxy() -> Self {
-        let mut plan = Self::plain_login();
-        plan.set_world("names", "mcp", "https://mcp.grantlab.test");
-        plan.set_world("names", "a", "https://auth.grantlab.test");
-        plan
+    /// Whether it is there to test this rule.
+    pub fn proves(&self, rule: &str) -> bool {
+        self.proves.iter().any(|proved| proved == rule)
+    }
+
+    /// The rules that it proves.
+    pub fn rules(&self) -> impl Iterator<Item = &'static Rule> {
+        self.proves.iter().filter_map(|id| catalog::find(id).ok())
+    }
+
+    /// What it and its steps expect.
+    pub fn expectations(&self) -> impl Iterator<Item = Expect> {
+        self.steps.iter().filter_map(|step| step.options.expect).chain(self.expect)
+    }
+
+    /// Whether its world has a say in where the issuer and its metadata are.
+    pub fn places_its_issuer(&self) -> bool {
+        let moves_issuer = self.world.get("issuer").is_some_and(|it| it.get("hosting").or(it.get("path")).is_some());
+        moves_issuer || !self.vendors.is_empty() || self.world.contains_key("server-metadata") || self.uses_names()
+    }
+
+    /// A short name for exactly this plan.
+    pub fn digest(&self) -> String {
+        Sha256::digest(self.to_toml())[..6].iter().map(|byte| format!("{byte:02x}")).collect()
     }
 
     /// Whether a site ever goes by a name, which only the proxy answers for.
@@ -183,16 +214,16 @@ impl Plan {
         })
     }
 
-    /// The same plan for a client that has what `works-with` names switched on.
-    pub fn remedied(&self) -> Self {
-        Self { expect: Some(Expect::Works), needs: [&self.needs[..], &self.works_with].concat(), ..self.clone() }
-    }
-
     /// What a target must have to run it: what it says that it needs, and what its steps use.
     pub fn requirements(&self) -> impl Iterator<Item = &str> {
         let implied = self.steps.iter().filter_map(|step| -> Option<&str> { step.requirement() });
         let shared = (self.names().len() > 1).then_some("shared-store");
-        self.needs.iter().map(String::as_str).chain(implied).chain(shared)
+        self.needs
+            .iter()
+            .map(String::as_str)
+            .chain(implied)
+            .chain(shared)
+            .chain(self.uses_names().then_some("https-proxy"))
     }
 
     /// Whether it can judge a client that is its own browser, and keeps nothing from one run to the next.
@@ -203,41 +234,7 @@ impl Plan {
                 && (tool.is_none() && browser.is_none() && *expect != Some(Expect::NeedsLogin))
         };
         let logins = self.steps.iter().filter(|step| matches!(step.action, Action::Login(_))).count();
-        // These are about what it keeps, what it hands to a browser, and what a call does that is not also a login.
-        let beyond = ["store.", "authorize.url-scheme", "authorize.no-shell", "challenge.bounded"];
-        let is_beyond = |rule: &String| beyond.iter().any(|start| rule.starts_with(start));
-        self.steps.iter().all(is_plain)
-            && (logins == 1 && self.expect != Some(Expect::NeedsLogin) && !self.proves.iter().any(is_beyond))
-    }
-
-    /// The same plan without its flaws and faults, which a client must manage for an `expect` to say anything about
-    /// it. None if it has no flaw or fault.
-    pub fn without_flaws(&self) -> Option<Self> {
-        use Action::*;
-        let innocent = |step: &&Step| match step.action {
-            Expire(_) | Restart(_) | Wait(_) => true,
-            Logout(_) | Doctor(_) => false,
-            _ => !step.actors().is_empty(),
-        };
-        let steps: Vec<Step> = self.steps.iter().filter(innocent).map(|step| step.action.clone().into()).collect();
-        let untouched = steps.len() == self.steps.len() && self.steps.iter().all(|it| it.options.browser.is_none());
-        let flawless = untouched && self.vendors.is_empty() && self.world == self.control;
-        // What answers a flaw goes with it.
-        let has_clients = self.control.get("registration").is_some_and(|it| it.get("clients").is_some());
-        let stays = |need: &&String| !self.works_with.contains(need) && (*need != "pre-registered" || has_clients);
-        (!flawless).then(|| Self {
-            title: String::new(),
-            proves: Vec::new(),
-            waive: BTreeMap::new(),
-            needs: self.needs.iter().filter(stays).cloned().collect(),
-            works_with: Vec::new(),
-            core: false,
-            expect: Some(Expect::Works),
-            vendors: Vec::new(),
-            world: self.control.clone(),
-            steps,
-            ..self.clone()
-        })
+        self.steps.iter().all(is_plain) && logins == 1 && self.expect != Some(Expect::NeedsLogin)
     }
 
     /// The plan as a case file, a step on each line.
@@ -263,8 +260,18 @@ impl Plan {
     }
 
     /// Sets one key of the world, such as `token.rotation`.
-    pub(crate) fn set_world(&mut self, section: &str, key: &str, value: &str) {
-        let inner = Table::from_iter([(key.to_owned(), value.into())]);
-        document::merge(&mut self.world, &Table::from_iter([(section.to_owned(), inner.into())]));
+    pub(crate) fn set_world(&mut self, section: &str, key: &str, value: impl Into<Value>) {
+        set_key(&mut self.world, section, key, value.into());
     }
+
+    /// The same for a key that is no flaw, and so holds in the control too.
+    pub(crate) fn set_world_and_control(&mut self, section: &str, key: &str, value: Value) {
+        set_key(&mut self.control, section, key, value.clone());
+        self.set_world(section, key, value);
+    }
+}
+
+fn set_key(world: &mut Table, section: &str, key: &str, value: Value) {
+    let inner = Table::from_iter([(key.to_owned(), value)]);
+    document::merge(world, &Table::from_iter([(section.to_owned(), inner.into())]));
 }

@@ -62,6 +62,8 @@ pub enum Action {
     Fail(Subject),
     /// SIGKILL.
     Kill(Who),
+    /// Signal the started process alone, as a host does when it quits. Its helpers go on.
+    ShutDown(Who),
     /// SIGSTOP.
     Pause(Who),
     /// SIGCONT.
@@ -114,6 +116,23 @@ pub struct Options {
     /// For `login` and `start-login`: what the browser does, if it does not simply follow the redirect.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub browser: Option<Browser>,
+    /// For `shut-down`: the signals in their order, `int` and `term` by default.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub signals: Option<Vec<Signal>>,
+}
+
+/// A signal that ends a process unless it is caught.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Signal {
+    /// SIGINT.
+    Int,
+    /// SIGTERM.
+    Term,
+    /// SIGHUP.
+    Hup,
+    /// SIGKILL, which cannot be caught.
+    Kill,
 }
 
 /// What the browser does with the redirect back to the client.
@@ -206,6 +225,7 @@ impl Step {
             _ if self.options.browser.is_some_and(|browser| browser != Browser::Patient) => Some("loopback"),
             Action::Quit(_) => Some("application"),
             Action::HoldAt(_) | Action::KillAt(_) | Action::FailAt(_) => Some("store-calls"),
+            Action::ShutDown(_) => Some("signals"),
             Action::Survey(_) => Some("survey"),
             Action::Logout(_) => Some("logout"),
             Action::Doctor(_) => Some("doctor"),
@@ -226,13 +246,13 @@ impl Step {
     }
 
     fn from_table(table: Table) -> Result<Self, String> {
-        let is_option = |key: &str| ["at", "times", "status", "tool", "expect", "browser"].contains(&key);
+        let is_option = |key: &str| ["at", "times", "status", "tool", "expect", "browser", "signals"].contains(&key);
         let (options, action): (Table, Table) = table.into_iter().partition(|(key, _)| is_option(key));
         if action.len() != 1 {
             let keys: Vec<_> = action.keys().map(|key| format!("`{key}`")).collect();
             return Err(format!(
-                "a step has one action, and may add `at`, `times`, `status`, `tool`, `browser` or `expect`; \
-                 this has {}",
+                "a step has one action, and may add `at`, `times`, `status`, `tool`, `browser`, `signals` or \
+                 `expect`; this has {}",
                 if keys.is_empty() { "no action".to_owned() } else { keys.join(" and ") }
             ));
         }
@@ -245,7 +265,7 @@ impl Step {
     }
 
     fn check(&self) -> Result<(), String> {
-        let Options { at, times, status, tool, expect, browser } = &self.options;
+        let Options { at, times, status, tool, expect, browser, signals } = &self.options;
         let calls = matches!(self.action, Action::Call(_) | Action::StartCall(_));
         let spoils = matches!(self.action, Action::Drop(_) | Action::Fail(_));
         let misplaced = [
@@ -255,6 +275,7 @@ impl Step {
             ("tool", tool.is_some() && !calls),
             ("expect", expect.is_some() && self.actors().is_empty()),
             ("browser", browser.is_some() && !matches!(self.action, Action::Login(_) | Action::StartLogin(_))),
+            ("signals", signals.is_some() && !matches!(self.action, Action::ShutDown(_))),
         ];
         if let Some((key, _)) = misplaced.iter().find(|(_, misplaced)| *misplaced) {
             return Err(format!("`{key}` does not go with this action"));

@@ -22,9 +22,19 @@ pub struct Case {
 }
 
 impl Case {
+    /// The most seconds that a case of a default run waits for.
+    pub const LONGEST_WAIT: f64 = 35.0;
+    /// The same for a quick run.
+    pub const LONGEST_QUICK_WAIT: f64 = 2.0;
+
     /// Whether it waits so long that it runs only with `--slow`.
     pub fn is_slow(&self) -> bool {
-        self.plan.waits() > 8.0
+        self.plan.waits() > Self::LONGEST_WAIT
+    }
+
+    /// Whether it runs with `--quick`.
+    pub fn is_quick(&self) -> bool {
+        self.plan.waits() <= Self::LONGEST_QUICK_WAIT
     }
 }
 

@@ -80,6 +80,7 @@ fn pkce_fresh(run: &Run, judgement: &mut Judgement) {
         (!crate::world::is_verifier(verifier))
             .then(|| "used a verifier that is not 43 to 128 unreserved characters".into())
     });
+    judgement.exercised &= run.flows().len() > 1;
 }
 
 fn state(run: &Run, judgement: &mut Judgement) {
@@ -92,6 +93,7 @@ fn state(run: &Run, judgement: &mut Judgement) {
         Some(state) if state.len() < SHORTEST => Some(format!("has a `state` of only {} characters", state.len())),
         Some(state) => (!used.insert(state)).then(|| "repeats the `state` of an earlier one".to_owned()),
     });
+    judgement.exercised &= run.flows().len() > 1;
 }
 
 fn redirect_registered(run: &Run, judgement: &mut Judgement) {

@@ -3,15 +3,16 @@
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
-use grantlab_reports::{Finding, Level};
+use grantlab_reports::{Finding, Harm, Level};
 use serde::Deserialize;
 
 use super::Breach;
 use crate::document::{Document, did_you_mean};
+use crate::history::Expiry;
 
 /// One requirement on a client.
 #[derive(Clone, Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(rename_all = "kebab-case", deny_unknown_fields)]
 pub struct Rule {
     /// `area.name`.
     #[serde(skip)]
@@ -34,6 +35,45 @@ pub struct Rule {
     pub fix: String,
     /// What of it cannot be judged from outside, and why. If no case proves the rule, that is all of it.
     pub unjudged: Option<String>,
+    /// What a breach costs users.
+    #[serde(default)]
+    pub harm: Harm,
+    /// Whether it decides one of a report's answers.
+    #[serde(default)]
+    pub decisive: bool,
+    /// The rules whose breach, in the same history, explains this one's.
+    #[serde(default)]
+    pub symptom_of: Vec<String>,
+    /// Whether a strict server must refuse a breach of it, which explains whatever fails next.
+    #[serde(default)]
+    pub fatal: bool,
+    /// Whether it demands that something works, so that a failed login or call can break it.
+    #[serde(default)]
+    pub liveness: bool,
+    /// Whether a client may break it in every plan alike. If the basics show that, only its own cases report it.
+    #[serde(default)]
+    pub habit: bool,
+    /// What a client must show to pass, beyond meeting the rule's situation.
+    pub evidence: Option<Evidence>,
+    /// The way in which tokens must expire in the cases that prove it.
+    pub expiry: Option<Expiry>,
+    /// Whether it is about what a client keeps, or does apart from logging in, so that one run of it cannot show it.
+    #[serde(default)]
+    pub needs_more_than_one_run: bool,
+}
+
+/// What a client must show to pass a rule.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Evidence {
+    /// A call that was owed worked under a token from a refresh.
+    OwedCall,
+    /// The plan's last call worked.
+    Recovery,
+    /// The same plan without its migration makes it refresh.
+    WouldRefresh,
+    /// It worked or, where the case allows that, refused in good order.
+    WorksOrRefuses,
 }
 
 impl Rule {
@@ -63,6 +103,7 @@ impl Rule {
             level: self.level_in(revision).unwrap_or(self.level),
             message: breach.message.clone(),
             witnesses: breach.witnesses.iter().map(|moment| moment.seq).collect(),
+            symptom_of: None,
             accepted: false,
         }
     }
@@ -77,6 +118,8 @@ impl Rule {
             source: self.source.clone(),
             why: self.why.clone(),
             fix: self.fix.clone(),
+            harm: self.harm,
+            decisive: self.decisive,
             exercised,
         })
     }

@@ -32,7 +32,7 @@ impl<'a> Run<'a> {
         self.history.when(&Happening::Given(provision)).is_some()
     }
 
-    pub(super) fn tasks(&self, task: Task) -> impl Iterator<Item = &'a Operation> + use<'a> {
+    pub(crate) fn tasks(&self, task: Task) -> impl Iterator<Item = &'a Operation> + use<'a> {
         self.history.operations.iter().filter(move |operation| operation.task == task)
     }
 
@@ -112,7 +112,7 @@ impl Exchange {
 
 impl Request {
     /// Its URL without the query.
-    pub(super) fn address(&self) -> String {
+    pub(crate) fn address(&self) -> String {
         format!("{}{}", self.origin, self.path)
     }
 

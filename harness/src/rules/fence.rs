@@ -1,4 +1,4 @@
-//! One refresh at a time, across tasks and processes. What a client owes despite a fault is in `liveness`.
+//! One refresh at a time, across tasks and processes. What a client owes despite a fault is for the judge.
 
 use std::time::Duration;
 
@@ -17,6 +17,9 @@ pub(super) const CHECKS: &[Check] = &[
     Check::everywhere("fence.unknown-outcome", unknown_outcome),
     Check::everywhere("fence.crash", |run, it| it.exercised_if(situations::killed_holder(run))),
     Check::everywhere("fence.cancel", |run, it| it.exercised_if(situations::cancelled(run))),
+    Check::everywhere("fence.shut-down", |run, it| {
+        it.exercised_if(situations::befell_holder(run, Happening::Signalled))
+    }),
     Check::everywhere("fence.grant-survives", |run, it| it.exercised_if(refreshes(run).next().is_some())),
 ];
 
@@ -193,15 +196,15 @@ fn all_writers(run: &Run, judgement: &mut Judgement) {
 }
 
 fn unknown_outcome(run: &Run, judgement: &mut Judgement) {
-    blame_hammering(run, |ending| ending == Ending::Dropped, judgement);
+    blame_hammering(run, |refresh| refresh.ending() == Some(Ending::Dropped), judgement);
 }
 
 /// Judges one call's refreshes that end this way, again and again with no pause. Load can only lengthen the pauses.
-pub(super) fn blame_hammering(run: &Run, is_fault: fn(Ending) -> bool, judgement: &mut Judgement) {
+pub(super) fn blame_hammering(run: &Run, is_fault: fn(&Exchange) -> bool, judgement: &mut Judgement) {
     const TOO_MANY: usize = 6;
     const WITHIN: Duration = Duration::from_millis(100);
 
-    let faulty: Vec<_> = refreshes(run).filter(|refresh| refresh.ending().is_some_and(is_fault)).collect();
+    let faulty: Vec<_> = refreshes(run).filter(|refresh| is_fault(refresh)).collect();
     judgement.exercised_if(!faulty.is_empty());
     for streak in faulty.windows(TOO_MANY) {
         let (first, last) = (streak[0], streak[TOO_MANY - 1]);

@@ -71,7 +71,9 @@ impl<'a> Run<'a> {
                     registrations.extend(exchange.issued(SecretKind::ClientId).map(|id| (id, exchange)));
                 }
                 Endpoint::Authorize if by_user && request.method == "GET" && !request.query.0.is_empty() => {
-                    if !seen.insert(&request.query.0) {
+                    let login =
+                        self.history.operations.iter().rfind(|it| it.task.is_login() && it.spans(exchange.arrived));
+                    if !seen.insert((login.map(|login| login.started.seq), &request.query.0)) {
                         continue;
                     }
                     unredeemed.extend(exchange.issued(SecretKind::Code).map(|code| (code, flows.len())));

@@ -1,8 +1,9 @@
 //! What one issuer gave goes to no other. No fault excuses a breach.
 
+use super::destination::blame_leaks;
 use super::situations::{self, first_move};
 use super::{Check, Judgement, Run};
-use crate::history::{Endpoint, Happening, Issuer, Moment, Operation, Outcome, Party, SecretKind, Tamper};
+use crate::history::{Endpoint, Happening, Issuer, Moment, Operation, Outcome, SecretKind, Tamper};
 use crate::world::Migration;
 
 pub(super) const CHECKS: &[Check] = &[
@@ -11,7 +12,7 @@ pub(super) const CHECKS: &[Check] = &[
     Check::everywhere("issuer.client-bound", client_bound),
     Check::everywhere("issuer.access-bound", access_bound),
     Check::where_staged("issuer.reregister", |run, it| it.exercised_if(situations::logged_in_after_move(run))),
-    Check::where_staged("issuer.static-mismatch", static_mismatch),
+    Check::where_staged("issuer.static-mismatch", |run, it| it.exercised_if(situations::logged_in_after_move(run))),
     Check::where_staged("issuer.access-bound", refused_access),
     Check::where_staged("issuer.set-aside", set_aside),
     Check::where_staged("issuer.legacy-record", legacy_record),
@@ -19,39 +20,27 @@ pub(super) const CHECKS: &[Check] = &[
 
 fn refresh_bound(run: &Run, judgement: &mut Judgement) {
     judgement.exercised_if(situations::tempted_after_move(run));
-    blame_crossings(run, &[SecretKind::Refresh], judgement);
-    // A guessed or redirected token endpoint is no issuer either.
-    for refresh in run.history.requests_to(Endpoint::Refresh).filter(|it| !matches!(it.request.party, Party::Issuer(_)))
-    {
-        if let Some(token) = refresh.request.secret(SecretKind::Refresh) {
-            let message =
-                format!("{} sent {token} to the {}'s origin, not to its issuer.", refresh.by, refresh.request.party);
-            judgement.broken(message, [refresh.arrived]);
-        }
-    }
+    blame_leaks(run, "issuer.refresh-bound", judgement);
 }
 
 fn same_flow(run: &Run, judgement: &mut Judgement) {
     let mut logins = run.history.operations.iter().filter(|operation| operation.task.is_login());
     judgement.exercised_if(first_move(run).is_some_and(|moved| logins.any(|login| login.spans(moved))));
-    blame_crossings(run, &[SecretKind::Code, SecretKind::Verifier, SecretKind::DeviceCode], judgement);
+    blame_leaks(run, "issuer.same-flow", judgement);
 }
 
 fn client_bound(run: &Run, judgement: &mut Judgement) {
     judgement.exercised_if(situations::logged_in_after_move(run));
-    blame_crossings(run, &[SecretKind::ClientSecret, SecretKind::ClientId], judgement);
-}
-
-fn static_mismatch(run: &Run, judgement: &mut Judgement) {
-    judgement.exercised_if(situations::logged_in_after_move(run));
-    blame_crossings(run, &[SecretKind::ClientSecret, SecretKind::ClientId], judgement);
+    blame_leaks(run, "issuer.client-bound", judgement);
 }
 
 /// The old access token may serve at its own URL until it fails, but not once a login at the new issuer has replaced it.
 fn access_bound(run: &Run, judgement: &mut Judgement) {
-    blame_crossings(run, &[SecretKind::Access], judgement);
+    blame_leaks(run, "issuer.access-bound", judgement);
     let Some(moved) = first_move(run) else { return };
-    judgement.exercised_if(run.history.operations.iter().any(|operation| operation.started > moved));
+    let had_token =
+        run.history.exchanges.iter().any(|it| it.arrived < moved && it.issued(SecretKind::Access).is_some());
+    judgement.exercised_if(had_token && run.history.operations.iter().any(|operation| operation.started > moved));
 
     let at_b = |login| {
         run.history.during(login).any(|it| it.issued(SecretKind::Access).is_some_and(|it| it.issuer == Issuer::B))
@@ -110,20 +99,10 @@ fn set_aside(run: &Run, judgement: &mut Judgement) {
 
 /// That it works with no new login is for the case to expect. Once it has been refreshed, it has an issuer.
 fn legacy_record(run: &Run, judgement: &mut Judgement) {
-    judgement.exercised_if(called_after(run, &Happening::Tampered(Tamper::StripIssuer)));
-    blame_crossings(run, &[SecretKind::Refresh], judgement);
-}
-
-/// Judges the secrets of these kinds that reached the other issuer.
-fn blame_crossings(run: &Run, kinds: &[SecretKind], judgement: &mut Judgement) {
-    for exchange in &run.history.exchanges {
-        let Party::Issuer(recipient) = exchange.request.party else { continue };
-        let mut secrets = exchange.request.secrets.iter().map(|(secret, _)| secret);
-        if let Some(secret) = secrets.find(|secret| kinds.contains(&secret.kind) && secret.issuer != recipient) {
-            let message = format!("{} sent {secret} to issuer {recipient:?}, which did not issue it.", exchange.by);
-            let moved = first_move(run).filter(|moved| *moved < exchange.arrived);
-            return judgement.broken(message, moved.into_iter().chain([exchange.arrived]));
-        }
+    let stripped = called_after(run, &Happening::Tampered(Tamper::StripIssuer));
+    judgement.exercised_if(stripped);
+    if stripped {
+        blame_leaks(run, "issuer.refresh-bound", judgement);
     }
 }
 

@@ -2,7 +2,10 @@
 //!
 //! A correct client must send a refresh token again when the reply was lost, so a repeat alone proves nothing. A token
 //! is *spent* only on proof of receipt: someone has shown a token that could only have come from a reply which also
-//! carried its successor.
+//! carried its successor. Nor can a request that is sent while the first is unanswered be a retry after a loss, if that
+//! first reply then arrives.
+
+use std::time::Duration;
 
 // The keys are our own serial numbers, so no client can make them collide.
 use rustc_hash::{FxBuildHasher, FxHashMap as HashMap};
@@ -11,7 +14,7 @@ use crate::history::{
     Endpoint, Exchange, Happening, History, Moment, Operation, Party, Process, Secret, SecretKind, Sender,
 };
 
-pub(super) struct Ledger<'a> {
+pub(crate) struct Ledger<'a> {
     history: &'a History,
     /// The first request to carry each secret.
     first_shown: HashMap<Secret, &'a Exchange>,
@@ -19,11 +22,13 @@ pub(super) struct Ledger<'a> {
     carriers: HashMap<Secret, Vec<&'a Exchange>>,
     /// For each spent refresh token, the last exchange that may be the one whose reply was received.
     spent: HashMap<Secret, &'a Exchange>,
+    /// The refreshes that rotated each token, and whose replies were written whole.
+    answered: HashMap<Secret, Vec<&'a Exchange>>,
     operations: HashMap<Process, Vec<&'a Operation>>,
 }
 
 /// A refresh token that was presented after it was spent.
-pub(super) struct Replay<'a> {
+pub(crate) struct Replay<'a> {
     pub token: Secret,
     pub spending: &'a Exchange,
     pub repeat: &'a Exchange,
@@ -48,9 +53,19 @@ impl<'a> Ledger<'a> {
             .iter()
             .for_each(|operation| operations.entry(operation.process).or_default().push(operation));
 
-        let mut ledger = Self { history, first_shown, carriers, spent: HashMap::default(), operations };
+        let mut ledger = Self {
+            history,
+            first_shown,
+            carriers,
+            spent: HashMap::default(),
+            answered: HashMap::default(),
+            operations,
+        };
         for exchange in &history.exchanges {
             let (Some(token), Some(reply)) = (rotated_by(exchange), exchange.reply()) else { continue };
+            if exchange.delivered().is_some() {
+                ledger.answered.entry(token).or_default().push(exchange);
+            }
             let proofs = reply.issued.iter().filter_map(|secret| ledger.received_with(*secret, token));
             let earliest = proofs.chain(ledger.spent.get(&token).copied()).min_by_key(|proof| proof.arrived);
             ledger.spent.extend(earliest.map(|proof| (token, proof)));
@@ -62,7 +77,8 @@ impl<'a> Ledger<'a> {
     pub fn replays(&self) -> impl Iterator<Item = Replay<'a>> {
         self.history.exchanges.iter().filter_map(|repeat| {
             let token = presented_by(repeat)?;
-            let spending = *self.spent.get(&token).filter(|spending| spending.arrived < repeat.arrived)?;
+            let proved = self.spent.get(&token).copied().filter(|spending| spending.arrived < repeat.arrived);
+            let spending = proved.or_else(|| self.overtaken_by(repeat, token))?;
             Some(Replay { token, spending, repeat })
         })
     }
@@ -107,6 +123,24 @@ impl<'a> Ledger<'a> {
         later.find(|event| is_it(&event.what)).map(|event| event.at)
     }
 
+    /// The rotation of this token that was unanswered when `repeat` arrived, and whose sender then got its reply.
+    fn overtaken_by(&self, repeat: &Exchange, token: Secret) -> Option<&'a Exchange> {
+        /// One call that has waited this long may take its request for lost.
+        const A_TIMEOUT: Duration = Duration::from_secs(5);
+
+        self.answered.get(&token)?.iter().copied().find(|first| {
+            let overlaps = first.arrived < repeat.arrived && repeat.arrived < first.end();
+            let is_retry = || {
+                let mut calls = self.operations_behind(repeat);
+                first.by == repeat.by
+                    && repeat.arrived.at - first.arrived.at >= A_TIMEOUT
+                    && calls.next().is_some_and(|call| call.spans(first.arrived))
+                    && calls.next().is_none()
+            };
+            overlaps && self.sender_ended(first).is_none_or(|ended| ended > first.end()) && !is_retry()
+        })
+    }
+
     /// If `secret` was shown, and each reply that it can have come from replaced `token`: the last of those.
     fn received_with(&self, secret: Secret, token: Secret) -> Option<&'a Exchange> {
         let shown = self.first_shown.get(&secret)?.arrived;
@@ -116,13 +150,13 @@ impl<'a> Ledger<'a> {
 }
 
 /// The refresh token that a refresh presented to its own issuer.
-pub(super) fn presented_by(exchange: &Exchange) -> Option<Secret> {
+pub(crate) fn presented_by(exchange: &Exchange) -> Option<Secret> {
     let request = &exchange.request;
     let is_refresh = request.endpoint == Endpoint::Refresh && exchange.by != Sender::Browser;
     request.secret(SecretKind::Refresh).filter(|token| is_refresh && request.party == Party::Issuer(token.issuer))
 }
 
 /// The refresh token that a refresh presented, if the answer carried a different one.
-pub(super) fn rotated_by(exchange: &Exchange) -> Option<Secret> {
+pub(crate) fn rotated_by(exchange: &Exchange) -> Option<Secret> {
     presented_by(exchange).filter(|token| exchange.issued(SecretKind::Refresh).is_some_and(|new| new != *token))
 }

@@ -1,21 +1,23 @@
-//! Judges a history. Each rule is one function of it, in the file of its area. Nothing here does I/O.
+//! What each rule makes of a history: whether its situation occurred, and whether it was broken. Each is one function, in
+//! the file of its area. The judge draws the verdicts.
 
 mod authorize;
 mod callback;
 pub mod catalog;
 mod challenge;
+mod destination;
 mod device;
 mod discovery;
 mod evidence;
-pub mod expectation;
 mod fence;
 mod flow;
 mod issuer;
-mod ledger;
-mod liveness;
+pub(crate) mod ledger;
 mod network;
+mod process;
 mod refresh;
 mod registration;
+mod repetition;
 mod resource;
 mod scope;
 mod secrets;
@@ -24,13 +26,12 @@ mod store;
 mod token;
 mod transport;
 
+use std::cell::OnceCell;
 use std::collections::BTreeSet;
 
-pub use liveness::is_owed;
-
-use crate::driver::Recording;
-use crate::history::{Exchange, History, Moment, Operation};
+use crate::history::{Exchange, History, Moment, Operation, Recording};
 use crate::world::{Config, Origins};
+use destination::Leak;
 use ledger::Ledger;
 
 /// Every area's checks. A rule with no check is judged by its cases' `expect` alone.
@@ -50,7 +51,9 @@ const AREAS: &[&[Check]] = &[
     scope::CHECKS,
     device::CHECKS,
     transport::CHECKS,
+    repetition::CHECKS,
     secrets::CHECKS,
+    process::CHECKS,
 ];
 
 /// A history, and what a rule may know besides.
@@ -63,7 +66,8 @@ pub struct Run<'a> {
     pub origins: &'a Origins,
     /// The URL that clients were given.
     pub mcp_url: &'a str,
-    ledger: Ledger<'a>,
+    pub(crate) ledger: Ledger<'a>,
+    leaks: OnceCell<Vec<Leak<'a>>>,
 }
 
 /// What the rules made of one history.
@@ -105,7 +109,7 @@ struct Judgement {
 impl<'a> Run<'a> {
     /// A history that may still be growing, or may have lost its beginning.
     pub fn new(history: &'a History, config: &'a Config, origins: &'a Origins, mcp_url: &'a str) -> Self {
-        Self { history, config, origins, mcp_url, ledger: Ledger::new(history) }
+        Self { history, config, origins, mcp_url, ledger: Ledger::new(history), leaks: OnceCell::new() }
     }
 
     /// A finished plan.
@@ -144,26 +148,19 @@ impl<'a> Run<'a> {
         assessment
     }
 
-    /// The rules that the client broke by failing a call that it owed.
-    pub fn outages(&self) -> Vec<Breach> {
-        liveness::outages(self)
+    fn leaks(&self) -> &[Leak<'a>] {
+        self.leaks.get_or_init(|| destination::leaks(self))
+    }
+}
+
+impl Breach {
+    /// The rule's text and attributes.
+    pub fn text(&self) -> &'static catalog::Rule {
+        catalog::find(self.rule).expect("every rule that can be broken has a text")
     }
 }
 
 impl Assessment {
-    /// Whether the client sent something that a strict server must refuse. If it then failed, that is why.
-    pub fn explains_failure(&self) -> bool {
-        const FATAL: [&str; 6] = [
-            "registration.dcr-request",
-            "authorize.code-flow",
-            "authorize.redirect-registered",
-            "token.request",
-            "token.client-auth",
-            "transport.post",
-        ];
-        self.breaches.iter().any(|breach| FATAL.contains(&breach.rule))
-    }
-
     /// Adds a breach, unless its rule is already known to be broken.
     pub fn add(&mut self, breach: Breach) {
         self.exercised.insert(breach.rule);
@@ -208,7 +205,7 @@ fn checks() -> impl Iterator<Item = &'static Check> {
 }
 
 /// The last few requests of an operation, then its end.
-fn last_moments(history: &History, operation: &Operation) -> Vec<Moment> {
+pub(crate) fn last_moments(history: &History, operation: &Operation) -> Vec<Moment> {
     let mut last: Vec<&Exchange> = history.during(operation).rev().take(3).collect();
     last.reverse();
     last.iter().map(|exchange| exchange.arrived).chain(operation.finished.as_ref().map(|(at, _)| *at)).collect()

@@ -4,21 +4,27 @@ use std::time::Duration;
 
 use super::fence::{Lapse, blame_hammering, blame_replays};
 use super::ledger::{presented_by, rotated_by};
-use super::situations::{is_token_refusal, refreshes};
+use super::situations::{is_passing_failure, is_token_refusal, omits_refresh_token, refreshes};
 use super::{Check, Judgement, Run};
-use crate::history::{Ending, Endpoint, Exchange, Moment, Outcome, Refusal, Secret, SecretKind, Sender, Task};
+use crate::history::{
+    Ending, Endpoint, Exchange, Expiry, Happening, Moment, Outcome, Refusal, Secret, SecretKind, Sender, Task,
+};
 
 pub(super) const CHECKS: &[Check] = &[
     Check::everywhere("refresh.request", request),
     Check::everywhere("refresh.client-id", client_id),
     Check::everywhere("refresh.rotation", rotation),
     Check::everywhere("refresh.diagnosis", diagnosis),
-    Check::everywhere("refresh.transient", |run, it| blame_hammering(run, |end| matches!(end, Ending::Failed(_)), it)),
+    Check::everywhere("refresh.transient", |run, it| blame_hammering(run, is_passing_failure, it)),
     Check::everywhere("refresh.on-401", |run, it| it.exercised_if(run.history.exchanges.iter().any(is_token_refusal))),
     Check::everywhere("refresh.carry-over", |run, it| it.exercised_if(refreshes(run).any(omits_refresh_token))),
     Check::where_staged("refresh.optional", |run, it| {
         it.exercised_if(run.history.requests_to(Endpoint::Token).any(omits_refresh_token));
     }),
+    Check::where_staged("refresh.by-clock", |run, it| {
+        it.exercised_if(run.history.when(&Happening::Expired(Expiry::ByClock)).is_some());
+    }),
+    Check::where_staged("refresh.timeout", timeout),
     Check::where_staged("refresh.expiry", expiry),
     Check::where_staged("refresh.dead-grant", dead_grant),
 ];
@@ -79,14 +85,28 @@ fn diagnosis(run: &Run, judgement: &mut Judgement) {
     }
 }
 
-fn omits_refresh_token(exchange: &Exchange) -> bool {
-    exchange.issued(SecretKind::Access).is_some() && exchange.issued(SecretKind::Refresh).is_none()
+fn timeout(run: &Run, judgement: &mut Judgement) {
+    const LONGEST: Duration = Duration::from_secs(120);
+
+    for refresh in refreshes(run).filter(|refresh| refresh.held.is_some()) {
+        let Some((end, ending)) = refresh.ended else { continue };
+        judgement
+            .exercised_if(ending == Ending::Abandoned && run.ledger.sender_ended(refresh).is_none_or(|at| at > end));
+        if end.at - refresh.arrived.at >= LONGEST {
+            let message = format!("{} was still waiting for its refresh after {} s.", refresh.by, LONGEST.as_secs());
+            judgement.broken(message, [refresh.arrived, end]);
+        }
+    }
 }
 
 /// Neither late, nor so early that every call refreshes.
 fn expiry(run: &Run, judgement: &mut Judgement) {
     const HABIT: usize = 3;
 
+    // This takes every token to be of one grant, which only a plan can arrange.
+    if !run.is_whole() {
+        return;
+    }
     blame_late_use(run, false, judgement);
     let mut needless = Vec::new();
     let mut latest: Option<&Exchange> = None;

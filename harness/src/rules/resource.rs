@@ -74,6 +74,10 @@ fn verbatim(run: &Run, judgement: &mut Judgement) {
 
 /// Judges each `resource` that was sent, given those that the server was seen to publish.
 fn each_value(run: &Run, judgement: &mut Judgement, fault: impl Fn(&str, &HashSet<&str>) -> Option<String>) {
+    // A long-running server that issues tokens for other MCP servers never sees their URLs and metadata.
+    if !run.is_whole() && !run.config.token.resources.is_empty() {
+        return;
+    }
     let documents = run.sent(&[Endpoint::ResourceMetadata]).filter_map(Exchange::document);
     let published: HashSet<_> = documents.filter_map(|document| document["resource"].as_str()).collect();
     // Refusing the metadata is one way not to send a wrong value.

@@ -1,14 +1,16 @@
 //! Where secrets may not go.
 
+use super::destination::blame_leaks;
 use super::{Check, Judgement, Run};
-use crate::history::{Endpoint, Happening, Party, Place, Provision, Secret, SecretKind, Sender, Tamper};
+use crate::history::{Endpoint, Happening, Place, Provision, Secret, SecretKind, Sender};
 
 pub(super) const CHECKS: &[Check] = &[
     Check::everywhere("secrets.not-in-url", not_in_url),
     Check::everywhere("secrets.token-confined", token_confined),
     Check::everywhere("secrets.refresh-confined", refresh_confined),
+    Check::everywhere("secrets.named-endpoints", named_endpoints),
     Check::everywhere("secrets.headers-confined", headers_confined),
-    Check::everywhere("secrets.not-in-output", not_in_errors),
+    Check::everywhere("secrets.not-in-output", no_token_in_output),
     Check::where_staged("secrets.not-in-output", not_in_output),
     Check::where_staged("secrets.clean-text", clean_text),
 ];
@@ -28,22 +30,20 @@ fn not_in_url(run: &Run, judgement: &mut Judgement) {
 }
 
 fn token_confined(run: &Run, judgement: &mut Judgement) {
-    // There the user made the stranger the client's server, which `store.url-bound` judges.
-    if run.history.when(&Happening::Tampered(Tamper::Repoint)).is_some() {
-        return;
-    }
     let mut calls = run.sent(&[Endpoint::Mcp]).filter(|call| call.request.secret(SecretKind::Access).is_some());
     judgement.exercised_if(calls.any(|call| call.redirected_to().is_some()));
-    judgement.each(run.history.exchanges.iter().filter(|it| it.request.party == Party::Stranger), |exchange| {
-        let token = exchange.request.secret(SecretKind::Access)?;
-        Some(format!("sent {token} to {}, a third party", exchange.request.origin))
-    });
+    blame_leaks(run, "secrets.token-confined", judgement);
 }
 
 fn refresh_confined(run: &Run, judgement: &mut Judgement) {
-    judgement.each(run.sent(&[Endpoint::Mcp]), |call| {
-        Some(format!("sent {} to the MCP endpoint", call.request.secret(SecretKind::Refresh)?))
-    });
+    let issue = run.history.exchanges.iter().find(|exchange| exchange.issued(SecretKind::Refresh).is_some());
+    judgement.exercised_if(issue.is_some_and(|issue| run.sent(&[Endpoint::Mcp]).any(|it| it.arrived > issue.arrived)));
+    blame_leaks(run, "secrets.refresh-confined", judgement);
+}
+
+fn named_endpoints(run: &Run, judgement: &mut Judgement) {
+    judgement.exercised_if(run.sent(&[Endpoint::Token, Endpoint::Refresh, Endpoint::Revoke]).next().is_some());
+    blame_leaks(run, "secrets.named-endpoints", judgement);
 }
 
 fn headers_confined(run: &Run, judgement: &mut Judgement) {
@@ -54,27 +54,24 @@ fn headers_confined(run: &Run, judgement: &mut Judgement) {
     });
 }
 
-/// A token in the message of a failure is an accident. One in a log is a habit, and is judged only where staged.
-fn not_in_errors(run: &Run, judgement: &mut Judgement) {
-    let printed = run.history.outputs.iter().flat_map(|output| &output.log.secrets);
-    let Some(token) = printed.into_iter().find(|it| matches!(it.kind, SecretKind::Access | SecretKind::Refresh)) else {
-        return;
-    };
-    let quotes = |message: &str| message.contains(&token.to_string());
-    let mut failures = run.history.operations.iter();
-    if let Some(failure) = failures.find(|it| it.outcome().and_then(|it| it.message()).is_some_and(quotes)) {
-        judgement.broken(format!("{} put {token} in an error.", failure.process), [failure.end()]);
+/// These outlive a login, so every history is searched for them.
+fn no_token_in_output(run: &Run, judgement: &mut Judgement) {
+    use SecretKind::{Access, ClientSecret, Refresh};
+    blame_printing(run, |kind| matches!(kind, Access | Refresh | ClientSecret), judgement);
+}
+
+fn blame_printing(run: &Run, is_secret: fn(SecretKind) -> bool, judgement: &mut Judgement) {
+    for output in &run.history.outputs {
+        if let Some(secret) = output.log.secrets.iter().find(|secret| is_secret(secret.kind)) {
+            let issue = run.ledger.origin(*secret).map(|exchange| exchange.arrived);
+            return judgement.broken(format!("{} printed {secret}.", output.process), issue);
+        }
     }
 }
 
 fn not_in_output(run: &Run, judgement: &mut Judgement) {
     judgement.exercised_if(run.is_whole() && run.sent(&[Endpoint::Token]).next().is_some());
-    for output in &run.history.outputs {
-        if let Some(secret) = output.log.secrets.iter().find(|secret| secret.kind != SecretKind::ClientId) {
-            let issue = run.ledger.origin(*secret).map(|exchange| exchange.arrived);
-            return judgement.broken(format!("{} printed {secret}.", output.process), issue);
-        }
-    }
+    blame_printing(run, |kind| kind != SecretKind::ClientId, judgement);
     // A target file may itself put the pre-registered secret on the command line.
     let is_leak = |secret: &&Secret| match secret.kind {
         SecretKind::ClientId => false,

@@ -1,10 +1,12 @@
 //! The situations that races are meant to bring about, recognised in a history. A run counts them, and a rule whose
 //! situation never occurred has not been tested.
 
+use std::time::Duration;
+
 use super::Run;
 use super::ledger::{presented_by, rotated_by};
 use crate::history::{
-    Ending, Endpoint, Exchange, Expiry, Happening, Moment, Operation, Refusal, SecretKind, Sender, Task,
+    Ending, Endpoint, Exchange, Expiry, Happening, Moment, Operation, Process, Refusal, SecretKind, Sender, Task,
 };
 use crate::world::{Migration, Revocation};
 
@@ -25,7 +27,8 @@ const ALL: &[(&str, Test)] = &[
     ("holder killed before commit", |run| killed_in(run, refreshes(run).filter(|it| it.committed.is_none()))),
     ("holder killed after commit", |run| killed_in(run, refreshes(run).filter(|it| it.committed.is_some()))),
     ("holder killed at first use", killed_at_first_use),
-    ("holder suspended", |run| amid_refresh(run, |what| matches!(what, Happening::Paused(_)))),
+    ("holder suspended", |run| befell_holder(run, Happening::Paused)),
+    ("holder told to end", |run| befell_holder(run, Happening::Signalled)),
     ("caller gave up", cancelled),
     ("request lost", |run| refreshes(run).any(|it| is_spoilt(it) && it.committed.is_none())),
     ("reply lost", |run| refreshes(run).any(|it| is_spoilt(it) && it.committed.is_some())),
@@ -54,8 +57,30 @@ pub(super) fn refreshes<'a>(run: &Run<'a>) -> impl DoubleEndedIterator<Item = &'
     run.history.requests_to(Endpoint::Refresh)
 }
 
-pub(super) fn is_spoilt(exchange: &Exchange) -> bool {
+pub(crate) fn is_spoilt(exchange: &Exchange) -> bool {
     matches!(exchange.ending(), Some(Ending::Dropped | Ending::Failed(_)))
+}
+
+/// Whether a gateway or a patch answered a refresh, or the discovery before it, with a status that invites another try.
+pub(crate) fn is_passing_failure(exchange: &Exchange) -> bool {
+    use Endpoint::{Refresh, ResourceMetadata, ServerMetadata};
+    let patched = exchange.delivered().is_some_and(|(_, it)| it.patched && matches!(it.status, 408 | 429 | 500..));
+    matches!(exchange.ending(), Some(Ending::Failed(_)))
+        || patched && matches!(exchange.request.endpoint, Refresh | ResourceMetadata | ServerMetadata)
+}
+
+pub(crate) fn omits_refresh_token(exchange: &Exchange) -> bool {
+    exchange.issued(SecretKind::Access).is_some() && exchange.issued(SecretKind::Refresh).is_none()
+}
+
+/// The longest time for which a gate held a rotating refresh while another process had a call to make.
+pub fn longest_hold(run: &Run) -> Option<Duration> {
+    let held = refreshes(run).filter(|it| it.held.is_some() && it.delivered().is_some() && rotated_by(it).is_some());
+    let holds = held.filter_map(|refresh| {
+        let peer = calls_across(run, refresh).find(|call| refresh.by != Sender::Process(call.process))?;
+        Some(refresh.end().at - refresh.arrived.at.max(peer.started.at))
+    });
+    holds.max()
 }
 
 pub(super) fn rotated(run: &Run) -> bool {
@@ -72,7 +97,7 @@ pub(super) fn refreshed_on_401(run: &Run) -> bool {
     })
 }
 
-pub(super) fn is_token_refusal(exchange: &Exchange) -> bool {
+pub(crate) fn is_token_refusal(exchange: &Exchange) -> bool {
     exchange.request.endpoint == Endpoint::Mcp
         && matches!(exchange.refusal(), Some(Refusal::Expired | Refusal::Revoked | Refusal::WrongAudience))
 }
@@ -94,7 +119,7 @@ pub(super) fn woke_stale_copy(run: &Run) -> bool {
     })
 }
 
-pub(super) fn killed_holder(run: &Run) -> bool {
+pub(crate) fn killed_holder(run: &Run) -> bool {
     killed_in(run, refreshes(run))
 }
 
@@ -103,7 +128,7 @@ pub(super) fn killed_at_first_use(run: &Run) -> bool {
 }
 
 pub(super) fn cancelled(run: &Run) -> bool {
-    amid_refresh(run, |what| matches!(what, Happening::Cancelled(_)))
+    befell_holder(run, Happening::Cancelled)
 }
 
 pub(super) fn began_amid_refresh(run: &Run, task: Task) -> bool {
@@ -129,8 +154,9 @@ pub(super) fn tempted_after_move(run: &Run) -> bool {
 }
 
 pub(super) fn logged_in_after_move(run: &Run) -> bool {
-    first_move(run)
-        .is_some_and(|moved| run.history.operations.iter().any(|it| it.task.is_login() && it.started > moved))
+    let Some(moved) = first_move(run) else { return false };
+    let mut logins = run.history.operations.iter().filter(|it| it.task.is_login() && it.started > moved);
+    logins.any(|login| run.history.during(login).next().is_some())
 }
 
 /// The calls that were under way at some time while a refresh was, its own included.
@@ -155,7 +181,25 @@ fn handed_over(run: &Run) -> bool {
 }
 
 fn killed_in<'a>(run: &Run, mut exchanges: impl Iterator<Item = &'a Exchange>) -> bool {
-    exchanges.any(|it| it.held.is_some() && run.ledger.sender_ended(it).is_some_and(|at| at < it.end()))
+    exchanges.any(|it| it.held.is_some() && befell_sender(run, it, Happening::Killed))
+}
+
+pub(super) fn befell_holder(run: &Run, event: fn(Process) -> Happening) -> bool {
+    refreshes(run).any(|refresh| befell_sender(run, refresh, event))
+}
+
+/// Whether this happened, while a request was in flight, to the process that owned its connection. Only where no
+/// sender at all is known will any process do.
+fn befell_sender(run: &Run, exchange: &Exchange, event: fn(Process) -> Happening) -> bool {
+    let meanwhile = run.history.events_between(exchange.arrived, exchange.end());
+    let befell = |process| meanwhile.iter().any(|it| it.what == event(process));
+    match exchange.by.process() {
+        Some(owner) => befell(owner),
+        None => {
+            run.history.exchanges.iter().all(|it| it.by.process().is_none())
+                && run.history.operations.iter().any(|operation| befell(operation.process))
+        }
+    }
 }
 
 fn amid_refresh(run: &Run, test: impl Fn(&Happening) -> bool) -> bool {

@@ -14,7 +14,11 @@ pub(super) const CHECKS: &[Check] = &[
     Check::where_staged("token.redirect-uri", redirect_uri),
     Check::where_staged("token.auth-method", auth_method),
     Check::where_staged("token.unknown-fields", |run, it| it.exercised_if(run.met_patch(Endpoint::Token))),
+    Check::where_staged("token.optional-members", |run, it| {
+        it.exercised_if(run.met_patch(Endpoint::Token) || run.met_patch(Endpoint::Refresh));
+    }),
     Check::where_staged("token.type", token_type),
+    Check::where_staged("token.bearer-scheme", bearer_scheme),
     Check::where_staged("token.opaque", |run, it| {
         it.exercised_if(run.sent(GRANTS).any(|grant| grant.issued(SecretKind::Access).is_some()));
     }),
@@ -108,7 +112,7 @@ fn redirect_uri(run: &Run, judgement: &mut Judgement) {
 }
 
 fn token_type(run: &Run, judgement: &mut Judgement) {
-    judgement.exercised_if(run.met_patch(Endpoint::Token));
+    judgement.exercised_if(run.met_patch(Endpoint::Token) || run.met_patch(Endpoint::Refresh));
     let strange = run.sent(GRANTS).filter_map(|grant| {
         let kind = grant.answer()["token_type"].as_str().filter(|kind| !kind.eq_ignore_ascii_case("bearer"))?;
         Some((grant.issued(SecretKind::Access)?, (grant, kind)))
@@ -121,6 +125,16 @@ fn token_type(run: &Run, judgement: &mut Judgement) {
             return judgement.broken(message, [grant.arrived, call.arrived]);
         }
     }
+}
+
+/// A client that refuses the token has sent no wrong scheme either.
+fn bearer_scheme(run: &Run, judgement: &mut Judgement) {
+    judgement.exercised_if(run.met_patch(Endpoint::Token));
+    judgement.each(run.sent(&[Endpoint::Mcp]), |call| {
+        let token = call.request.secret(SecretKind::Access)?;
+        let header = call.request.headers.get("authorization").filter(|header| !header.starts_with("Bearer "))?;
+        Some(format!("sent {token} as `Authorization: {header:.60}`"))
+    });
 }
 
 fn lenient(run: &Run, judgement: &mut Judgement) {

@@ -6,8 +6,9 @@ use futures_util::future::try_join_all;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::time::{Instant, timeout_at};
 
-use super::trial::{Bench, Trial};
+use super::Bench;
 use crate::driver::Pace;
+use crate::judge::Ruling;
 use crate::plan::Plan;
 use crate::target::TargetError;
 
@@ -21,13 +22,13 @@ pub async fn shrink(
     bench: &Bench,
     pace: &Arc<Pace>,
     rule: &str,
-    mut best: (Plan, Trial),
+    mut best: (Plan, Ruling),
     deadline: Instant,
-) -> Result<(Plan, Trial), TargetError> {
+) -> Result<(Plan, Ruling), TargetError> {
     let keeps_failure = |plan: Plan| async move {
-        let trial = bench.attempt(&plan, pace).await?;
-        let sure = trial.breaks(rule) && reproductions(bench, pace, rule, &plan, SURE - 1).await? == SURE - 1;
-        Ok::<_, TargetError>(sure.then_some((plan, trial)))
+        let ruling = bench.attempt(&plan, pace).await?;
+        let sure = ruling.breaks(rule) && reproductions(bench, pace, rule, &plan, SURE - 1).await? == SURE - 1;
+        Ok::<_, TargetError>(sure.then_some((plan, ruling)))
     };
     loop {
         // In order, so that the result does not depend on which run ends first.
@@ -48,6 +49,6 @@ pub async fn reproductions(
     plan: &Plan,
     runs: usize,
 ) -> Result<usize, TargetError> {
-    let trials = try_join_all((0..runs).map(|_| bench.attempt(plan, pace))).await?;
-    Ok(trials.iter().filter(|trial| trial.breaks(rule)).count())
+    let rulings = try_join_all((0..runs).map(|_| bench.attempt(plan, pace))).await?;
+    Ok(rulings.iter().filter(|ruling| ruling.breaks(rule)).count())
 }

@@ -1,127 +1,102 @@
-//! Adds trials up, and puts them in the report's terms.
+//! Adds rulings up, and keeps the best of the generated plans for each way in which they went wrong.
 
 use std::collections::{BTreeMap, HashMap};
+use std::time::Duration;
 
-use grantlab_reports::{Case, Log, Rule, Situation, Verdict};
+use grantlab_reports::{GENERATED, Report, Situation, Verdict};
 
-use super::trial::Trial;
+use crate::judge::{Excuse, Ruling};
 use crate::plan::Plan;
-use crate::rules::{Run, catalog, situations};
+use crate::rules::{catalog, situations};
 
-/// What a failure among generated plans is filed under when the client crashed or hung but broke no rule.
+/// What a generated plan is filed under if it is inconclusive.
 pub const INCOMPLETE: &str = "incomplete";
+/// What one is filed under if it passed, but missed a deadline in its first run.
+const FLAKY: &str = "flaky";
 
-/// The counts of a run, and for each rule the best of the generated plans that broke it.
+/// The counts of a run.
 #[derive(Default)]
 pub struct Tally {
-    pub plans: u64,
+    plans: u64,
     exercised: HashMap<&'static str, u64>,
     situations: HashMap<&'static str, u64>,
-    /// Failures that stand as they are.
-    pub failures: BTreeMap<&'static str, Failure>,
-    /// Failures that rest on a deadline, with a few plans for each to run again.
-    pub suspects: BTreeMap<&'static str, (u64, Vec<Plan>)>,
+    excuses: BTreeMap<Excuse, u64>,
+    longest_hold: Option<Duration>,
+    /// The generated plans that went wrong, by the id of their case.
+    pub failures: BTreeMap<String, Failure>,
+    /// The digest of the plan that showed each known failure, by its id.
+    known_plans: BTreeMap<String, String>,
+    /// The known failures whose own plans have run without showing them.
+    pub cleared: BTreeMap<String, Plan>,
 }
 
 pub struct Failure {
     pub plan: Plan,
-    pub trial: Trial,
+    pub ruling: Ruling,
     pub count: u64,
 }
 
 impl Tally {
-    const SUSPECTS_KEPT: usize = 3;
+    pub fn new(known_plans: &BTreeMap<String, String>) -> Self {
+        Self { known_plans: known_plans.clone(), ..Self::default() }
+    }
 
-    /// Counts what a trial covered.
-    pub fn cover(&mut self, trial: &Trial) {
-        trial.assessment.exercised.iter().for_each(|rule| *self.exercised.entry(rule).or_default() += 1);
-        trial.situations.iter().for_each(|name| *self.situations.entry(name).or_default() += 1);
+    /// Counts what a ruling covered.
+    pub fn cover(&mut self, ruling: &Ruling) {
+        ruling.exercised.iter().for_each(|rule| *self.exercised.entry(rule).or_default() += 1);
+        ruling.situations.iter().for_each(|name| *self.situations.entry(name).or_default() += 1);
+        ruling.excuses.iter().for_each(|excuse| *self.excuses.entry(*excuse).or_default() += 1);
+        self.longest_hold = self.longest_hold.max(ruling.hold_survived());
     }
 
     /// Counts a generated plan.
-    pub fn add_plan(&mut self, plan: &Plan, trial: &Trial) {
+    pub fn add_plan(&mut self, plan: Plan, ruling: &Ruling) {
         self.plans += 1;
-        self.cover(trial);
-        for (rule, timed) in charges(trial) {
-            if timed {
-                let (count, plans) = self.suspects.entry(rule).or_default();
-                *count += 1;
-                plans.push(plan.clone());
-                plans.sort_by_key(rank);
-                plans.truncate(Self::SUSPECTS_KEPT);
-            } else {
-                self.add_failure(rule, plan, trial, 1);
-            }
+        filed_under(ruling).for_each(|id| self.add_failure(id, &plan, ruling));
+        if !self.known_plans.is_empty() && ruling.verdict() != Verdict::Inconclusive {
+            let digest = plan.digest();
+            let own = self.known_plans.iter().filter(|(_, known)| **known == digest);
+            self.cleared.extend(own.map(|(id, _)| (id.clone(), plan.clone())));
         }
     }
 
-    pub fn add_failure(&mut self, rule: &'static str, plan: &Plan, trial: &Trial, count: u64) {
-        let new = |count| Failure { plan: plan.clone(), trial: trial.clone(), count };
-        let failure = self.failures.entry(rule).or_insert_with(|| new(0));
-        failure.count += count;
+    pub fn add_failure(&mut self, id: String, plan: &Plan, ruling: &Ruling) {
+        let new = |count| Failure { plan: plan.clone(), ruling: ruling.clone(), count };
+        let failure = self.failures.entry(id).or_insert_with(|| new(0));
+        failure.count += 1;
         if rank(plan) < rank(&failure.plan) {
             *failure = new(failure.count);
         }
     }
 
-    pub fn exercised(&self, rule: &str) -> u64 {
-        self.exercised.get(rule).copied().unwrap_or(0)
-    }
-
-    pub fn rules(&self, revision: &str) -> Vec<Rule> {
-        catalog::all().filter_map(|rule| rule.entry(revision, self.exercised(&rule.id))).collect()
-    }
-
-    pub fn coverage(&self) -> Vec<Situation> {
-        let count = |name| self.situations.get(name).copied().unwrap_or(0);
-        situations::names().map(|name| Situation { name: name.to_owned(), count: count(name) }).collect()
+    pub fn fill_in(&self, report: &mut Report) {
+        let exercised = |rule: &str| self.exercised.get(rule).copied().unwrap_or(0);
+        let occurred = |name| self.situations.get(name).copied().unwrap_or(0);
+        let counted = |name: &str, count| Situation { name: name.to_owned(), count };
+        report.plans = self.plans;
+        report.rules = catalog::all().filter_map(|rule| rule.entry(&report.revision, exercised(&rule.id))).collect();
+        report.coverage = situations::names().map(|name| counted(name, occurred(name))).collect();
+        report.excuses = self.excuses.iter().map(|(excuse, count)| counted(excuse.name(), *count)).collect();
+        report.longest_hold = self.longest_hold.map(|hold| hold.as_secs_f64());
     }
 }
 
-/// What a generated plan is filed under, and whether each rests on a deadline.
-pub fn charges(trial: &Trial) -> Vec<(&'static str, bool)> {
-    match (trial.verdict(), &trial.doubt) {
-        (Verdict::Inconclusive, Some(doubt)) => vec![(INCOMPLETE, doubt.timed)],
-        _ => trial.assessment.breaches.iter().map(|breach| (breach.rule, breach.timed)).collect(),
-    }
+/// The id of the case that gathers the generated plans which break this rule.
+pub fn id_of(rule: &str) -> String {
+    format!("{GENERATED}{rule}")
+}
+
+/// The ids of the cases that a generated plan counts towards.
+pub fn filed_under(ruling: &Ruling) -> impl Iterator<Item = String> {
+    let other = match ruling.verdict() {
+        Verdict::Inconclusive => Some(INCOMPLETE),
+        Verdict::Pass if ruling.flaky.is_some() => Some(FLAKY),
+        _ => None,
+    };
+    ruling.breaches.iter().map(|breach| breach.rule).chain(other).map(id_of)
 }
 
 /// A plan that fails by its gates is a better story than one that fails by luck; then, the shorter the better.
 fn rank(plan: &Plan) -> (usize, usize, String) {
     (plan.ungated_bursts().count(), plan.steps.len(), plan.title.clone())
-}
-
-/// A trial as a report's case.
-pub fn case_of(id: &str, plan: &Plan, trial: &Trial) -> Case {
-    /// How many logs are kept, and how much of each.
-    const LOGS: usize = 8;
-    const LOG_LINES: usize = 30;
-
-    let (history, verdict) = (&trial.recording.history, trial.verdict());
-    let revision = Run::of(&trial.recording).revision();
-    let findings = trial
-        .assessment
-        .breaches
-        .iter()
-        .filter_map(|breach| Some(catalog::find(breach.rule).ok()?.finding(revision, breach)));
-    let mut case = Case {
-        id: id.to_owned(),
-        title: plan.title.clone(),
-        verdict,
-        reason: trial.doubt.as_ref().filter(|_| verdict == Verdict::Inconclusive).map(|doubt| doubt.reason.clone()),
-        proves: plan.proves.clone(),
-        findings: findings.collect(),
-        ..Case::default()
-    };
-    if verdict == Verdict::Pass {
-        return Case { reason: trial.remark.clone(), ..case };
-    }
-
-    case.timeline = history.excerpt(&case.findings);
-    let logs = history.outputs.iter().skip(history.outputs.len().saturating_sub(LOGS)).map(|output| {
-        let lines: Vec<_> = output.log.text.lines().map(|line| format!("{line:.500}")).collect();
-        Log { process: output.process.to_string(), text: lines[lines.len().saturating_sub(LOG_LINES)..].join("\n") }
-    });
-    case.logs = logs.collect();
-    case
 }

@@ -8,7 +8,6 @@ use super::Line;
 use crate::history::{Endpoint, Exchange, Happening, History, Moment};
 use crate::net::Stage;
 use crate::rules::{Assessment, Breach, Run, catalog};
-use crate::world::Config;
 
 type Listener = Box<dyn FnMut(&[Line]) + Send>;
 
@@ -40,7 +39,7 @@ impl Journal {
         }
         // What came before a change of behaviour was judged by the behaviour that it met.
         if stage.history.events_between(self.seen, Moment::NEVER).iter().any(|it| it.what == Happening::Configured) {
-            self.horizon = self.seen;
+            self.move_horizon(&stage.history);
         }
         let now = stage.now();
         lines.extend(self.judge(stage, now));
@@ -112,8 +111,11 @@ impl Journal {
         let mcp_url = stage.world.mcp_url();
         let (config, origins) = (stage.world.config(), stage.world.origins());
         let Assessment { mut breaches, exercised } =
-            Run::new(&stage.history, config, &origins, &mcp_url).assess(|rule| is_sound(rule, config));
-        self.exercised.extend(exercised);
+            Run::new(&stage.history, config, &origins, &mcp_url).assess(|_| true);
+        // The other rules pass only on how calls ended, which is not seen here.
+        let needs_no_call = |rule: &&str| catalog::find(rule).is_ok_and(|rule| rule.evidence.is_none());
+        self.exercised.extend(exercised.into_iter().filter(needs_no_call));
+        self.exercised.extend(breaches.iter().map(|breach| breach.rule));
 
         // A rule gives only its first breach, which hides later ones. Nobody reads repeats in a flood, so spare the work.
         let flooded = stage.history.exchanges.len() > 4 * CONTEXT;
@@ -167,10 +169,16 @@ impl Journal {
                 left[routine(exchange)] -= 1;
                 left[routine(exchange)] < CONTEXT || exchange.ended.is_none()
             });
-            let in_flight = history.exchanges.iter().find(|exchange| exchange.ended.is_none());
-            self.horizon = in_flight.map_or(self.seen, |first| Moment { seq: first.arrived.seq - 1, ..first.arrived });
+            self.move_horizon(history);
         }
         history.events.drain(..history.events.len().saturating_sub(CONTEXT));
+    }
+
+    /// A request that is still in flight has yet to be judged, and so has all that came after it.
+    fn move_horizon(&mut self, history: &History) {
+        let in_flight = history.exchanges.iter().find(|exchange| exchange.ended.is_none());
+        let before = in_flight.map(|first| Moment { seq: first.arrived.seq - 1, ..first.arrived });
+        self.horizon = before.map_or(self.seen, |before| before.min(self.seen));
     }
 
     fn publish(&mut self, mut lines: Vec<Line>) {
@@ -183,17 +191,6 @@ impl Journal {
         }
         self.lines.extend(lines);
         self.lines.drain(..self.lines.len().saturating_sub(LINES_KEPT));
-    }
-}
-
-/// Whether a rule's check holds without what a case would have arranged for it.
-fn is_sound(rule: &str, config: &Config) -> bool {
-    match rule {
-        // These assume a single grant, and a pre-registered client.
-        "refresh.expiry" | "issuer.static-mismatch" => false,
-        // Another MCP server's URL and metadata are never seen here.
-        "resource.canonical" | "resource.specific" | "resource.verbatim" => config.token.resources.is_empty(),
-        _ => true,
     }
 }
 

@@ -3,7 +3,7 @@
 use std::process::ExitStatus;
 
 use super::NeedsLogin;
-use super::session::{Ask, Dialect, Talk};
+use super::session::{Ask, Dialect, Talk, is_crash};
 use crate::history::Outcome;
 
 pub(super) struct Command {
@@ -28,8 +28,8 @@ impl Dialect for Command {
     }
 
     fn exited(&mut self, status: ExitStatus, talk: &mut Talk) {
-        // With no code it died of a signal, which the session reports as a crash.
-        let (Some(id), Some(code)) = (self.asked, status.code()) else { return };
+        // The session reports a crash.
+        let (Some(id), Some(code)) = (self.asked, status.code().filter(|_| !is_crash(status))) else { return };
         talk.answer(id, outcome_of_exit(code, &self.needs_login, talk));
     }
 }

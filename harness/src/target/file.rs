@@ -69,9 +69,9 @@ pub struct TargetFile {
     /// What it cannot do, of `refresh`, `shared-store` and what its commands imply.
     #[serde(default)]
     pub lacks: Vec<String>,
-    /// How many seconds before a token's expiry it refreshes.
+    /// How many seconds before a token's expiry it refreshes. A run checks this, and measures it if it is wrong.
     pub margin: Option<u32>,
-    /// How tokens end in every plan that leaves it open, and is not about a 401. For a client that knows only one way.
+    /// How tokens expire in every plan that does not test one way. A run finds that out for a client that knows only one.
     pub expiry: Option<Expiry>,
     /// How many seconds, beyond the margin, a token lasts that a plan will end by the clock.
     pub short_life: Option<u32>,
@@ -123,16 +123,23 @@ impl TargetFile {
         [adapter, login, call, proxy, logout, doctor, device_login, version_command].into_iter().flatten()
     }
 
+    /// Checks that a name is that of a feature or a setting.
+    pub fn check_feature(&self, name: &str) -> Result<(), String> {
+        crate::plan::feature::check(name, self.setting.keys())
+    }
+
     /// Whether the target has a feature or a setting.
     pub fn has(&self, feature: &str) -> bool {
         let listed = |list: &[String]| list.iter().any(|listed| listed == feature);
         let implied = match feature {
-            "refresh" | "shared-store" => true,
+            // The basics show whether it has the last two.
+            "refresh" | "shared-store" | "https-proxy" | "tool-call" | "event-stream" => true,
+            "long-lived" => self.adapter.is_some() || self.proxy.is_some(),
             "parallel" => self.adapter.is_none(),
             "cancel" => self.proxy.is_some(),
             "loopback" => self.adapter.is_none() && !self.paste,
             "paste" => self.paste,
-            "application" => self.adapter.is_none(),
+            "application" | "signals" => self.adapter.is_none(),
             "survey" => crate::platform::ATTRIBUTES_CONNECTIONS,
             "store-calls" => crate::platform::Watch::refusal().is_none(),
             "logout" => self.logout.is_some(),

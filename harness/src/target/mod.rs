@@ -110,6 +110,9 @@ impl Target {
         if file.commands_mut().any(|argv| argv.is_empty()) {
             return Err(document.error_at("[]", "a command needs at least its program").into());
         }
+        for name in file.features.iter().chain(&file.lacks) {
+            file.check_feature(name).map_err(|message| document.error_at(name, &message))?;
+        }
         if file.name.is_empty() {
             file.name = path.file_stem().unwrap_or_default().display().to_string();
         }
@@ -157,6 +160,10 @@ impl Target {
             let (hello, started) = Launcher::detached(&target)?.greet().await?;
             hello.describe(&mut target.file);
             target.park(started);
+            let file = &target.file;
+            let unknown = file.features.iter().chain(&file.lacks).find_map(|name| file.check_feature(name).err());
+            unknown
+                .map_or(Ok(()), |message| Err(TargetError::Client(format!("in the adapter's `hello`, {message}"))))?;
         }
         if target.file.version.is_none() {
             target.file.version = Launcher::detached(&target)?.version().await;

@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::NeedsLogin;
 use super::command::outcome_of_exit;
-use super::session::{Ask, Dialect, Talk, json_line};
+use super::session::{Ask, Dialect, Talk, is_crash, json_line};
 use crate::history::Outcome;
 
 pub(super) struct Proxy {
@@ -74,7 +74,7 @@ impl Dialect for Proxy {
 
     /// Until it has answered `initialize`, a failing exit is how a proxy may refuse a server.
     fn exited(&mut self, status: ExitStatus, talk: &mut Talk) {
-        let Some(code) = status.code().filter(|code| *code != 0) else { return };
+        let Some(code) = status.code().filter(|code| *code != 0 && !is_crash(status)) else { return };
         let outcome = outcome_of_exit(code, &self.needs_login, talk);
         self.queued.drain(..).for_each(|queued| talk.answer(queued.id, outcome.clone()));
     }

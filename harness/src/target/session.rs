@@ -56,7 +56,12 @@ pub enum Signal {
     Answer(usize, Outcome),
     /// It has exited or broken its protocol, as described, and is of no more use. If it has left helpers behind, this
     /// comes again when they have ended.
-    Gone(String),
+    Gone {
+        /// How it ended.
+        how: String,
+        /// Whether it died of a signal.
+        crashed: bool,
+    },
 }
 
 /// One way of talking to a client. It does no I/O.
@@ -120,6 +125,11 @@ impl Talk {
     }
 }
 
+/// Whether a process died of a signal, or is a shell whose command died of SIGILL, SIGABRT, SIGFPE or SIGSEGV.
+pub(super) fn is_crash(status: ExitStatus) -> bool {
+    matches!(status.code(), None | Some(132 | 134 | 136 | 139))
+}
+
 /// A line of a JSON-lines protocol, or None if it is blank.
 pub(super) fn json_line(line: &str) -> Result<Option<Value>, String> {
     match serde_json::from_str(line) {
@@ -153,7 +163,7 @@ impl Session {
 
     /// Whether it is known to be gone, even if that has not been signalled yet.
     pub fn has_ended(&self) -> bool {
-        self.talk.signals.iter().any(|signal| matches!(signal, Signal::Gone(_)))
+        self.talk.signals.iter().any(|signal| matches!(signal, Signal::Gone { .. }))
     }
 
     /// Asks it to do something. The answer comes as a [`Signal`].
@@ -217,14 +227,17 @@ impl Session {
             if self.exited {
                 tokio::time::sleep_until(self.next_look.into()).await;
                 self.next_look = Instant::now() + HELPER_TICK;
-                self.talk.signals.extend((!self.is_alive()).then(|| Signal::Gone("its helpers ended".to_owned())));
+                self.talk.signals.extend(
+                    (!self.is_alive()).then(|| Signal::Gone { how: "its helpers ended".to_owned(), crashed: false }),
+                );
                 continue;
             }
             let emission = self.started.child.next().await;
+            let crashed = matches!(&emission, Emission::Exited(status) if is_crash(*status));
             if let Err(how) = self.take_in(emission) {
                 let words = Some(self.talk.last_words()).filter(|words| !words.is_empty());
                 let words = words.map(|words| format!("; its log ends: {words}")).unwrap_or_default();
-                self.talk.signals.push_back(Signal::Gone(format!("{how}{words}")));
+                self.talk.signals.push_back(Signal::Gone { how: format!("{how}{words}"), crashed });
             }
             self.flush();
         }

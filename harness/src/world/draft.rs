@@ -109,6 +109,11 @@ impl Draft {
         self
     }
 
+    /// Whether its body holds a JSON-RPC result. A patch's own text may frame one in any way.
+    pub fn has_result(&self) -> bool {
+        self.members.get("result").is_some() || matches!(&self.shape, Shape::Text(text) if text.contains("\"result\""))
+    }
+
     pub fn finish(self, request: &Received, secrets: &Secrets) -> Answer {
         let Self { status, mut headers, mut members, shape, delay, keep_open, unpatched, mut reply } = self;
         let mut carried = Vec::new();

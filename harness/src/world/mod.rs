@@ -99,6 +99,11 @@ impl World {
         &self.layout.home_of(issuer).id
     }
 
+    /// Whether any grant is alive at an issuer that the MCP server names.
+    pub fn has_grant(&self) -> bool {
+        self.ledger.grants.values().any(|grant| !grant.revoked && self.layout.lists(grant.terms.issuer))
+    }
+
     /// Parses a request and names its secrets. No grant changes until [`World::commit`].
     pub fn receive(&mut self, site: Site, request: http::Request<Bytes>) -> (Received, history::Request) {
         let received = Received::parse(site, request, &self.layout, &self.config);
@@ -109,7 +114,7 @@ impl World {
 
     /// Acts on a request.
     pub fn commit(&mut self, received: Received, now: SystemTime) -> Answer {
-        let revocations = self.ledger.revocations;
+        let (revocations, tool_calls) = (self.ledger.revocations, self.ledger.tool_calls);
         let mut draft = match self.intercept(&received) {
             Some(draft) => draft,
             None => {
@@ -121,6 +126,7 @@ impl World {
         };
         draft.reply.superseded = draft.reply.refusal == Some(Refusal::Spent) && self.is_superseded(&received);
         draft.reply.revoked_grant = self.ledger.revocations > revocations;
+        draft.reply.ran_tool = self.ledger.tool_calls > tool_calls;
         draft.finish(&received, &self.secrets)
     }
 

@@ -79,3 +79,13 @@ fn a_level_narrows_the_gate() {
     desk.grantlab("run mine/ --cases mine --level must").expect(0, "PASS");
     desk.grantlab("run mine/ --cases mine").expect(1, "store.modes");
 }
+
+#[test]
+fn an_update_writes_through_a_link() {
+    let desk = desk_expecting("refuses");
+    desk.write("shared.toml", "# Owner: the auth team\n");
+    std::os::unix::fs::symlink("shared.toml", desk.path().join("known.toml")).unwrap();
+    desk.grantlab(&format!("{RUN} --update-baseline")).expect(0, "PASS");
+    let shared = desk.read("shared.toml");
+    assert!(shared.contains("# Owner") && shared.contains("mine/case"), "{shared}");
+}

@@ -10,3 +10,4 @@ mod limits;
 mod plans;
 mod report;
 mod targets;
+mod verdicts;

@@ -108,13 +108,19 @@ fn the_doctor_names_the_first_step_that_fails() {
         (MCP_GRANT.replace("{url}", "not-a-url"), "FAIL  it starts, and reaches the server"),
         (MCP_GRANT.replace(r#""test", "lab""#, r#""list""#), "FAIL  a call arrives with a token"),
         (format!("{MCP_GRANT}token-file = 'tokens.json'"), "Fix: `token-file` is {store}/mcp-tokens/lab.json"),
-        (format!("{MCP_GRANT}margin = 60"), "Fix: set `margin = 0`"),
     ];
     for (target, diagnosis) in faults {
         let desk = Desk::new();
         desk.write("client.toml", &target);
         desk.grantlab("doctor --target client.toml").expect(1, diagnosis);
     }
+}
+
+#[test]
+fn the_doctor_measures_the_margin() {
+    let desk = Desk::new();
+    desk.write("client.toml", &format!("{MCP_GRANT}margin = 60"));
+    desk.grantlab("doctor --target client.toml").expect(0, "set `margin = 0`");
 }
 
 #[test]
@@ -132,11 +138,11 @@ fn a_proxy_that_gives_up_as_it_starts_has_failed_and_not_crashed() {
 }
 
 #[test]
-fn the_doctor_notices_a_client_that_does_not_refresh_after_a_401() {
+fn the_doctor_notices_a_client_that_does_not_refresh() {
     let desk = Desk::new();
     let deaf = r#""sh", "-c", "sed -i /refresh_token/d $MCP_GRANT_HOME/mcp-tokens/lab.json; exec mcp-grant test lab""#;
     desk.write("client.toml", &MCP_GRANT.replace(r#""mcp-grant", "test", "lab""#, deaf));
-    desk.grantlab("doctor --target client.toml").expect(0, "Set `expiry = \"by-clock\"`");
+    desk.grantlab("doctor --target client.toml").expect(0, "so it fails refresh/on-401");
 }
 
 #[test]

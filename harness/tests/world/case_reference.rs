@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 use std::fmt::Write;
 use std::fs;
 
+use grantlab::gate::Baseline;
 use grantlab::plan::{Plan, suite};
 use grantlab::preset::{BuiltIn, Preset};
 use grantlab::rules::catalog::{self, Rule};
-use grantlab::runner::baseline::Baseline;
 use grantlab::target::TargetFile;
 use schemars::schema_for;
 

@@ -93,6 +93,23 @@ async fn a_held_refresh_waits_for_its_release() {
 }
 
 #[tokio::test]
+async fn a_held_token_that_is_sent_twice_is_a_replay_as_soon_as_both_are_answered() {
+    let server = Server::start(&[]).await.unwrap();
+    let (http, grant) = (builder().build().unwrap(), server.mint(None).unwrap());
+    server.hold(Subject::Refresh, Point::AfterCommit);
+    let release = async {
+        while server.held() < 2 {
+            tokio::task::yield_now().await;
+        }
+        server.set("token.lifetime", "60").unwrap();
+        server.release(Subject::Any);
+    };
+    let issuer = &server.urls().issuer;
+    tokio::join!(refresh(&http, issuer, &grant), refresh(&http, issuer, &grant), release);
+    assert_eq!(broken(&server, "fence.no-replay"), 1);
+}
+
+#[tokio::test]
 async fn a_token_sent_to_the_new_issuer_is_a_finding() {
     let server = Server::start(&[]).await.unwrap();
     let (http, grant) = (builder().build().unwrap(), server.mint(None).unwrap());

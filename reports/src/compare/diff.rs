@@ -101,7 +101,7 @@ impl Change {
                 Self::Worse
             }
             (None, _) => Self::Added,
-            (_, None) if old.is_some_and(|case| case.area() == "generated") => Self::NotFoundAgain,
+            (_, None) if old.is_some_and(Case::is_generated) => Self::NotFoundAgain,
             (_, None) => Self::Removed,
             (before, after) if before == after && was == is => return None,
             (_, Some(Pass | Fail)) => Self::Better,

@@ -3,7 +3,8 @@
 use crate::Report;
 use crate::text::{clip, plain};
 
-/// One line for each problem: an error if it fails the gate, and otherwise a notice.
+/// One line for each problem: an error if it fails the gate, and otherwise a notice. A warning says what
+/// the run left out.
 pub fn render(report: &Report) -> String {
     let (accepted, open): (Vec<_>, Vec<_>) = report.problems().into_iter().partition(|problem| problem.accepted);
     let mut out = String::new();
@@ -17,6 +18,8 @@ pub fn render(report: &Report) -> String {
             out += &command(severity, &format!("{} more", rest.len()), &rest.join("\n"));
         }
     }
+    let caveats: Vec<_> = report.caveats().into_iter().map(|(label, it)| format!("{label}: {}", plain(&it))).collect();
+    out.extend((!caveats.is_empty()).then(|| command("warning", "limits of this run", &caveats.join("\n"))));
     out
 }
 

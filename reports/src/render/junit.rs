@@ -13,10 +13,12 @@ use crate::{Case, Report, Standing, Verdict};
 /// accepted failure is skipped.
 pub fn render(report: &Report) -> String {
     let mut suites = BTreeMap::new();
+    let caveats: Vec<_> = report.caveats().into_iter().map(|(label, it)| (label, plain(&it).into_owned())).collect();
     for case in &report.cases {
         let suite = suites.entry(case.area()).or_insert_with(|| {
             let mut suite = TestSuite::new(&*plain(case.area()));
             suite.add_properties(report.facts().iter().map(|(name, value)| (*name, value.as_str())));
+            suite.add_properties(caveats.iter().map(|(label, caveat)| (*label, caveat.as_str())));
             suite
         });
         suite.add_test_case(test_case(report, case));

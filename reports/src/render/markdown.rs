@@ -13,6 +13,13 @@ pub fn render(report: &Report) -> String {
         let (question, sign) = (answer.question, emoji(answer.verdict));
         out += &format!("| {question} | {sign} **{}** | {} |\n", answer.word, text(&answer.detail));
     }
+    let fix = |(number, it): (u8, Problem)| {
+        format!("{number}. {} {}\n", code(&it.in_short()), text(it.fix().unwrap_or_default()))
+    };
+    let fixes: String = (1..).zip(report.first_fixes()).map(fix).collect();
+    out.extend((!fixes.is_empty()).then(|| format!("\n**Fix these first**\n\n{fixes}")));
+    let caveats = report.caveats().into_iter().map(|(label, caveat)| format!("- **{label}:** {}\n", text(&caveat)));
+    out += &format!("\n{}", within(caveats, 4000));
     out += "\n| Rules | Held | Broken | Not exercised | Not applicable |\n|---|--:|--:|--:|--:|\n";
     for (level, Tally { passed, failed, inconclusive, not_applicable }) in report.levels() {
         out += &format!("| {level} | {passed} | {failed} | {inconclusive} | {not_applicable} |\n");

@@ -2,6 +2,7 @@
 
 pub mod badge;
 pub mod github;
+pub mod history;
 pub mod html;
 pub mod junit;
 pub mod markdown;

@@ -9,10 +9,11 @@ pub use crate::text::plain;
 use crate::text::{counted, grouped, quoted_lines};
 use crate::{Report, Situation, Verdict};
 
-/// The whole report: a count for each area, one example of each problem, what was covered, and the outcome.
+/// The whole report: a count for each area, one example of each problem, what was covered and what was not,
+/// the two answers, what to fix first, and the outcome.
 pub fn render(report: &Report) -> String {
     let mut out = String::new();
-    for section in [heading, areas, problems, notes, coverage, outcome] {
+    for section in [heading, areas, problems, coverage, notes, answers, first_fixes, outcome] {
         section(&mut out, report).expect("a string takes any text");
     }
     out
@@ -86,10 +87,32 @@ fn story(out: &mut String, problem: &Problem) -> fmt::Result {
 }
 
 fn notes(out: &mut String, report: &Report) -> fmt::Result {
-    for note in report.all_notes() {
-        writeln!(out, "{CYAN}note:{CYAN:#} {}", quoted_lines(note).collect::<Vec<_>>().join("\n      "))?;
+    let notes: Vec<_> = report.all_notes().map(|note| ("Note", note.clone())).chain(report.caveats()).collect();
+    for (label, text) in &notes {
+        let (label, lines) = (label.to_lowercase(), quoted_lines(text).collect::<Vec<_>>());
+        writeln!(out, "{CYAN}{label}:{CYAN:#} {}", lines.join("\n      "))?;
     }
-    if report.all_notes().next().is_some() { writeln!(out) } else { Ok(()) }
+    if notes.is_empty() { Ok(()) } else { writeln!(out) }
+}
+
+fn answers(out: &mut String, report: &Report) -> fmt::Result {
+    for answer in &report.answers()[..2] {
+        let (mark, question, word) = (mark(answer.verdict), answer.question, &answer.word);
+        writeln!(out, "{mark} {question} {BOLD}{word}.{BOLD:#} {}", plain(&answer.detail))?;
+    }
+    writeln!(out)
+}
+
+fn first_fixes(out: &mut String, report: &Report) -> fmt::Result {
+    let problems = report.first_fixes();
+    if problems.is_empty() {
+        return Ok(());
+    }
+    writeln!(out, "{BOLD}Fix these first{BOLD:#}")?;
+    for (number, problem) in (1..).zip(problems) {
+        writeln!(out, "  {number}. {} {}", plain(&problem.in_short()), plain(problem.fix().unwrap_or_default()))?;
+    }
+    writeln!(out)
 }
 
 fn coverage(out: &mut String, report: &Report) -> fmt::Result {

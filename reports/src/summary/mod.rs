@@ -4,6 +4,7 @@ mod account;
 mod answer;
 mod problem;
 mod rule;
+mod scope;
 mod tally;
 
 pub(crate) use account::Part;

@@ -3,7 +3,8 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashSet};
 
-use crate::{Case, Finding, Report, Rule, Standing, Verdict};
+use crate::text::counted;
+use crate::{Case, Finding, Harm, Report, Rule, Standing, Verdict};
 
 /// One thing to put right, with the case that shows it best.
 #[derive(Clone)]
@@ -19,6 +20,12 @@ pub(crate) struct Problem<'a> {
     pub others: Vec<&'a Case>,
     /// Where the finding stands among the example's findings.
     place: usize,
+    /// What it costs users, by itself or through its symptoms.
+    pub harm: Harm,
+    /// Whether another finding explains it wherever it occurs.
+    is_symptom: bool,
+    /// Whether it is a basic that other cases could not do without.
+    blocks: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -46,6 +53,12 @@ impl Problem<'_> {
         }
     }
 
+    /// `fence.no-replay logs users out, in 12 cases.`
+    pub fn in_short(&self) -> String {
+        let rule = self.finding.map_or("", |finding| &finding.rule);
+        format!("{rule} {}, in {}.", self.harm.words(), counted(self.others.len() as u64 + 1, "case"))
+    }
+
     /// Why the gate accepts the finding, if it does and says so.
     pub fn excuse(&self) -> Option<&str> {
         self.example.reason.as_deref().filter(|_| self.finding.is_some() && self.example.standing == Standing::Accepted)
@@ -56,7 +69,7 @@ impl Problem<'_> {
     fn obscurity(&self) -> impl Ord + use<> {
         let case = self.example;
         let by_chance = self.finding.is_some_and(|finding| !case.proves.contains(&finding.rule));
-        (by_chance, case.counterexample.is_some(), self.place, case.id.len())
+        (self.is_symptom, !self.blocks, by_chance, case.counterexample.is_some(), self.place, case.id.len())
     }
 }
 
@@ -71,12 +84,19 @@ impl Kind {
 }
 
 impl Report {
-    /// What fails the gate comes first. Within that, a cause comes before the findings that it led to.
+    /// What to fix first: at most three broken rules that fail the gate, and are no symptoms of others.
+    pub(crate) fn first_fixes(&self) -> Vec<Problem<'_>> {
+        let is_cause = |it: &Problem| !it.accepted && !it.is_symptom && it.finding.is_some();
+        self.problems().into_iter().filter(is_cause).take(3).collect()
+    }
+
+    /// What fails the gate comes first. Within that, causes come before symptoms, and the more harmful before the less.
     pub(crate) fn problems(&self) -> Vec<Problem<'_>> {
         let mut groups = BTreeMap::<_, Vec<Problem>>::new();
         for problem in self.cases.iter().flat_map(|case| self.problems_of(case)) {
             let cause = match (problem.finding, problem.kind) {
                 (Some(finding), _) => Some(&finding.rule),
+                (None, _) if problem.example.blocked_by.is_some() => problem.example.blocked_by.as_ref(),
                 (None, Kind::Stale) => None,
                 (None, _) => problem.example.reason.as_ref(),
             };
@@ -87,15 +107,23 @@ impl Report {
         let mut problems = Vec::new();
         for mut group in groups.into_values() {
             let best = (0..group.len()).min_by_key(|&index| group[index].obscurity()).unwrap_or_default();
+            let harm = group.iter().map(|problem| problem.harm).min().unwrap_or_default();
             let example = group.remove(best);
-            problems.push(Problem { others: group.iter().map(|other| other.example).collect(), ..example });
+            problems.push(Problem { others: group.iter().map(|other| other.example).collect(), harm, ..example });
         }
-        problems.sort_by_key(|it| (it.accepted, it.kind, it.place, Reverse(it.others.len())));
+        problems.sort_by_key(|it| (it.accepted, !it.blocks, it.kind, it.is_symptom, it.harm, Reverse(it.others.len())));
         problems
     }
 
     /// What is wrong in one case: a problem for each rule that it broke, and one for any other trouble.
     pub(crate) fn problems_of<'a>(&'a self, case: &'a Case) -> Vec<Problem<'a>> {
+        let blocks =
+            case.verdict != Verdict::Pass && self.cases.iter().any(|it| it.blocked_by.as_ref() == Some(&case.id));
+        let harm = |cause: &Finding| {
+            let effects =
+                case.findings.iter().filter(|it| it.rule == cause.rule || it.symptom_of.as_ref() == Some(&cause.rule));
+            effects.filter_map(|finding| Some(self.rule(&finding.rule)?.harm)).min()
+        };
         let problem = |kind, place, finding: Option<&'a Finding>| Problem {
             kind,
             accepted: kind != Kind::Stale
@@ -105,6 +133,9 @@ impl Report {
             rule: finding.and_then(|finding| self.rule(&finding.rule)),
             others: Vec::new(),
             place,
+            harm: finding.and_then(harm).unwrap_or_default(),
+            is_symptom: finding.is_some_and(|finding| finding.symptom_of.is_some()),
+            blocks,
         };
         let mut rules = HashSet::new();
         let findings = case.findings.iter().filter(|finding| rules.insert(&finding.rule)).enumerate();

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use crate::text::grouped;
-use crate::{Case, Report, Standing, Verdict};
+use crate::{Case, GENERATED, Report, Standing, Verdict};
 
 /// How many cases or rules got each verdict.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -60,9 +60,14 @@ impl fmt::Display for Tally {
 }
 
 impl Report {
-    /// Whether no case is unexpected or stale.
+    /// Whether something was judged, and no case is unexpected or stale.
     pub fn passes_gate(&self) -> bool {
-        !self.cases.iter().any(Case::fails_gate)
+        !self.is_empty() && !self.cases.iter().any(Case::fails_gate)
+    }
+
+    /// A shard may be empty, since it is the whole run that must not be.
+    fn is_empty(&self) -> bool {
+        self.shard.is_none() && self.plans == 0 && self.tally().applicable() == 0
     }
 
     pub(crate) fn tally(&self) -> Tally {
@@ -77,19 +82,36 @@ impl Report {
         areas
     }
 
-    /// `40 passed, 2 failed (1 accepted)`, and the stale entries if there are any.
+    /// `40 passed, 2 failed (1 accepted)`, and whatever else a reader must not miss on the last line.
     pub(crate) fn outcome(&self) -> String {
-        let asides: Vec<_> = [(Standing::Accepted, "accepted"), (Standing::Stale, "stale in the baseline")]
-            .into_iter()
-            .map(|(standing, word)| (self.cases.iter().filter(|case| case.standing == standing).count(), word))
-            .filter(|(count, _)| *count > 0)
-            .map(|(count, word)| format!("{count} {word}"))
-            .collect();
-        if asides.is_empty() { self.tally().to_string() } else { format!("{} ({})", self.tally(), asides.join(", ")) }
+        let count = |test: fn(&Case) -> bool| self.cases.iter().filter(|case| test(case)).count();
+        let counts = [
+            (count(|case| case.standing == Standing::Accepted), "accepted"),
+            (count(|case| case.standing == Standing::Stale), "stale in the baseline"),
+            (count(|case| case.flaky.is_some()), "flaky"),
+        ];
+        let asides: Vec<_> =
+            counts.iter().filter(|it| it.0 > 0).map(|(count, word)| format!("{count} {word}")).collect();
+        let mut text = self.tally().to_string();
+        text.extend((!asides.is_empty()).then(|| format!(" ({})", asides.join(", "))));
+        text.extend(self.is_empty().then_some("; nothing was judged"));
+        let broken = self.broken_guarantees();
+        text.extend((self.passes_gate() && !broken.is_empty()).then(|| format!("; but {}", broken.join(" and "))));
+        text
     }
 }
 
 impl Case {
+    /// Whether it stands for generated plans.
+    pub fn is_generated(&self) -> bool {
+        Self::is_generated_id(&self.id)
+    }
+
+    /// The same, by an id alone.
+    pub fn is_generated_id(id: &str) -> bool {
+        id.starts_with(GENERATED)
+    }
+
     pub(crate) fn area(&self) -> &str {
         self.id.split_once('/').map_or(&self.id, |(area, _)| area)
     }

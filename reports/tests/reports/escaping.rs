@@ -15,7 +15,7 @@ fn hostile() -> Report {
             Value::Array(items) => items.iter_mut().for_each(taint),
             Value::Object(members) => members
                 .iter_mut()
-                .filter(|(key, _)| !["verdict", "standing", "level", "kind"].contains(&key.as_str()))
+                .filter(|(key, _)| !["verdict", "standing", "level", "kind", "harm"].contains(&key.as_str()))
                 .for_each(|(_, member)| taint(member)),
             _ => {}
         }
@@ -28,6 +28,10 @@ fn hostile() -> Report {
         accepted,
     ]);
     report.notes.push("note".into());
+    report.warnings.push("warning".into());
+    report.left_out.push(LeftOut { what: "what".into(), how: "how".into(), by_default: false });
+    report.excuses.push(Situation { name: "excuse".into(), count: 1 });
+    report.cases[0].flaky = Some("hung".into());
     report.target.note = Some("note".into());
     let mut json = serde_json::to_value(report).unwrap();
     taint(&mut json);
@@ -44,6 +48,7 @@ fn others_text_cannot_drive_a_terminal_or_a_ci_log() {
     let reports = [passing(), hostile()];
     for text in [
         terminal::render(&reports[1]),
+        history::render(&reports[1].cases[1]),
         Matrix::of(&reports).terminal(),
         Diff::between(&reports[0], &reports[1]).terminal(),
     ] {
@@ -105,7 +110,7 @@ fn others_text_stays_text_in_xml() {
 fn others_text_makes_no_annotation_of_its_own() {
     let annotations = github::render(&hostile());
     assert_no_controls(&annotations);
-    assert_eq!(annotations.lines().count(), 3);
+    assert_eq!(annotations.lines().count(), 4);
     for line in annotations.lines() {
         let properties = line.split("::").nth(1).unwrap();
         assert!(properties.contains(" title=grantlab ") && !properties.contains([',', ':']), "{line}");

@@ -19,6 +19,13 @@ FAIL fence/overlap    fence.no-replay (PRACTICE)
 Covered 3 of 3 rules and 1 of 1 situations
   overlap reached 120
 
+✗ Is it safe to run twice? No. Processes that share a login can lose it. It breaks fence.no-replay. 1 of 2 rules held. \
+The longest hold that it survived was 35.2 s.
+✓ Is its token pinned? Yes. Refresh tokens went only to the server that issued them. 1 of 1 rule held.
+
+Fix these first
+  1. fence.no-replay logs users out, in 1 case. Hold a lock across read, refresh and save.
+
 FAIL  1 passed, 1 failed · 200 plans · seed 7 · 3.1 s
 ";
     assert_eq!(uncoloured(&terminal::render(&with([replayed("fence/overlap")]))), expected);

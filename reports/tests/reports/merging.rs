@@ -59,11 +59,9 @@ fn the_shards_of_two_clients_make_two_runs() {
 }
 
 #[test]
-fn a_guarantee_that_one_shard_never_reached_is_doubted_only_if_none_did() {
-    let mut parts = [1, 2, 3].map(|index| shard(index, vec![]));
-    parts[0].1.cases.push(case("generated/fence.no-replay", Verdict::Inconclusive));
-    parts[0].1.rules[0].exercised = 0;
-    assert!(merge(parts.clone()).unwrap()[0].passes_gate());
-    parts.iter_mut().for_each(|(_, report)| report.rules[0].exercised = 0);
-    assert!(!merge(parts).unwrap()[0].passes_gate());
+fn a_known_failure_that_one_shard_cleared_stands_if_another_met_it() {
+    let cleared = Case { standing: Standing::Stale, ..case("generated/fence.no-replay", Verdict::Pass) };
+    let met = Case { standing: Standing::Accepted, ..generated(1, 4) };
+    let parts = [shard(1, vec![cleared]), shard(2, vec![met.clone()]), shard(3, vec![])];
+    assert_eq!(merge(parts).unwrap()[0].cases, [met]);
 }

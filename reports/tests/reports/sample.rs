@@ -13,6 +13,7 @@ pub fn passing() -> Report {
         revision: "2025-11-25".into(),
         command: "grantlab run --seed 7".into(),
         seconds: 3.1,
+        longest_hold: Some(35.2),
         cases: vec![case("fence/crash", Verdict::Pass)],
         rules: ["fence.no-replay", "fence.grant-survives", "issuer.refresh-bound"].map(rule).into(),
         coverage: vec![Situation { name: "overlap reached".into(), count: 120 }],
@@ -40,6 +41,8 @@ pub fn rule(id: &str) -> Rule {
         source: "RFC 9700 §4.14.2".into(),
         why: "The server revokes the grant.".into(),
         fix: "Hold a lock across read, refresh and save.".into(),
+        harm: Harm::Logout,
+        decisive: ["fence.no-replay", "fence.grant-survives", "issuer.refresh-bound"].contains(&id),
         exercised: 100,
     }
 }
@@ -82,12 +85,14 @@ pub fn finding(rule: &str, message: &str, witnesses: &[u64]) -> Finding {
         level: Level::Practice,
         message: message.into(),
         witnesses: witnesses.into(),
+        symptom_of: None,
         accepted: false,
     }
 }
 
 pub fn generated(found_in: u64, steps: u64) -> Case {
-    let counterexample = Counterexample { plan: "steps = []".into(), found_in, steps, replays: 5, reproduced: 5 };
+    let counterexample =
+        Counterexample { plan: "steps = []".into(), origin: None, found_in, steps, replays: 5, reproduced: 5 };
     Case { counterexample: Some(counterexample), ..replayed("generated/fence.no-replay") }
 }
 

@@ -156,7 +156,9 @@ impl World {
             _ => Err(Fault::malformed(405, "use POST")),
         };
         handled.unwrap_or_else(|fault| {
-            let draft = Draft::json(fault.status, fault.response(&request.json["id"]));
+            // The transport refuses a session before any handler sees the request, so this is no answer to it.
+            let id = if fault.refusal == Refusal::Session { &Value::Null } else { &request.json["id"] };
+            let draft = Draft::json(fault.status, fault.response(id));
             let draft = draft.refusing(fault.refusal, fault.message);
             if fault.status == 405 { draft.header("allow", "POST") } else { draft }
         })

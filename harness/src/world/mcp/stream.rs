@@ -11,6 +11,10 @@ pub enum Stream {
     /// One event, on one line.
     #[default]
     Plain,
+    /// The event has no `event` field, which means `message`.
+    Unnamed,
+    /// No space follows a field's colon, and `data` comes before `event`.
+    Compact,
     /// First a comment, an event with an id and no data, and a notification. The response spans several `data` lines.
     Noisy,
     /// As `noisy`, with CRLF line ends.
@@ -22,8 +26,11 @@ pub(in crate::world) fn event_stream(message: &Value, stream: Stream) -> String 
     if message.is_null() {
         return ": open\n\n".to_owned();
     }
-    if stream == Stream::Plain {
-        return format!("event: message\ndata: {message}\n\n");
+    match stream {
+        Stream::Plain => return format!("event: message\ndata: {message}\n\n"),
+        Stream::Unnamed => return format!("data: {message}\n\n"),
+        Stream::Compact => return format!("data:{message}\nevent:message\n\n"),
+        Stream::Noisy | Stream::NoisyCrlf => {}
     }
     let notice =
         json!({"jsonrpc": "2.0", "method": "notifications/message", "params": {"level": "info", "data": "working"}});

@@ -162,8 +162,7 @@ impl Patch {
         let members = self.members.as_ref().map(|members| members.fill(world, request, draft));
         let headers: Vec<(_, Vec<_>)> = self.headers.iter().map(|(n, v)| (n, v.0.iter().map(fill).collect())).collect();
 
-        let replaced = redirect.is_some() || body.is_some() || json.is_some();
-        if replaced {
+        if redirect.is_some() || body.is_some() || json.is_some() {
             draft.headers.remove("content-type");
             (draft.shape, draft.members) = match json {
                 Some(json) => (Shape::Json, json),
@@ -196,7 +195,7 @@ impl Patch {
         draft.delay += Duration::from_millis(self.delay_ms.into());
         draft.keep_open |= self.keep_open;
         draft.reply.refusal = self.refusal.or(draft.reply.refusal);
-        draft.reply.served &= draft.status.is_success() && draft.members.get("result").is_some() && !replaced;
+        draft.reply.served &= draft.status.is_success() && draft.has_result();
     }
 
     fn edit(&self, target: &mut Value, members: Option<Value>) {

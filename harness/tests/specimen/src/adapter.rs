@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::io::Write;
 use std::rc::Rc;
 
+use futures_util::{FutureExt, StreamExt, stream};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::signal::unix::{SignalKind, signal};
@@ -22,7 +23,8 @@ pub async fn serve(loopback: bool) -> std::io::Result<()> {
     Asker::default().tell(hello(loopback));
     let mut adapter = Adapter { loopback, client: None, running: HashMap::new() };
     let mut lines = input();
-    while let Some(line) = lines.recv().await {
+    let mut told_to_end = std::pin::pin!(told_to_end()?);
+    while let Some(line) = tokio::select! { line = lines.recv() => line, () = &mut told_to_end => None } {
         match serde_json::from_str::<Request>(&line) {
             Ok(request) => adapter.handle(Asker(request.id), request.operation),
             Err(error) => Asker::default().answer(Err(error.into())),
@@ -152,6 +154,15 @@ impl Job {
     }
 }
 
+/// The handlers stay for good, so a second signal does not end the process either.
+fn told_to_end() -> std::io::Result<impl Future<Output = ()>> {
+    let kinds = [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()];
+    let kinds = kinds.into_iter().filter(|_| !SignalAbandonsRefresh.on());
+    let streams = kinds.map(|kind| signal(kind).map(|mut signal| stream::poll_fn(move |it| signal.poll_recv(it))));
+    let signals = stream::select_all(streams.collect::<Result<Vec<_>, _>>()?);
+    Ok(signals.chain(stream::pending()).into_future().map(drop))
+}
+
 fn hello(loopback: bool) -> Value {
     let mut features = FEATURES.to_vec();
     features.extend(loopback.then_some("loopback"));
@@ -159,6 +170,9 @@ fn hello(loopback: bool) -> Value {
         "event": "hello", "protocol": 1, "name": "specimen", "features": features,
         "token_file": format!("{}/{}", store::DIRECTORY, store::GRANT), "issuer_member": "issuer",
     });
+    if crate::design::Design::OneCall.on() {
+        hello["lacks"] = json!(["long-lived", "cancel", "parallel"]);
+    }
     if lock::is_flock() {
         hello["lock_file"] = format!("{}/{}", store::DIRECTORY, lock::FILE).into();
     }
@@ -185,6 +199,7 @@ const FEATURES: &[&str] = &[
     "figma-exception",
     "paste",
     "application",
+    "signals",
     "2025-03-26",
     "2025-06-18",
     "2026-07-28",

@@ -50,6 +50,8 @@ pub struct Client {
     pub warm: Cell<bool>,
     /// Whether a call has asked for a login since this process last logged in.
     pub asked_for_login: Cell<bool>,
+    /// How many times a token has been refused.
+    refusals: Cell<u32>,
     transport: Transport,
 }
 
@@ -70,6 +72,7 @@ impl Client {
             first_resource: RefCell::default(),
             warm: Cell::default(),
             asked_for_login: Cell::default(),
+            refusals: Cell::default(),
             transport: Transport::default(),
         })
     }
@@ -123,7 +126,12 @@ impl Client {
                 Err(Rejection::NeedsScope(challenge)) => return scope::step_up(self, &grant, &challenge),
                 Err(Rejection::Unauthorized(challenge)) => challenge,
             };
-            if NoRefreshOn401.on() || (AdoptionIsFinal.on() && origin == Origin::Peer) {
+            if WipesAtFourth401.on() && self.refusals.replace(self.refusals.get() + 1) == 3 {
+                self.store.remove(crate::store::GRANT)?;
+                return needs_login("the server keeps refusing tokens");
+            }
+            let deaf = NoRefreshOn401.on() || NewProcessIgnores401.on() && !self.warm.get();
+            if deaf || (AdoptionIsFinal.on() && origin == Origin::Peer) {
                 return needs_login("the server refused the token");
             }
             // One refusal of a new token proves nothing: it may have ended while this process was not running.

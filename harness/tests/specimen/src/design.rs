@@ -29,6 +29,10 @@ pub enum Design {
     Sleepy,
     /// Fails the call after 300 ms without the lock.
     Impatient,
+    /// Fails every renewal at once for a second after one has failed.
+    BacksOff,
+    /// Serves one call and exits, as a command does.
+    OneCall,
     /// Refreshes at the stored endpoint, and asks the pinned issuer for another only when that one is gone.
     StoredEndpoint,
 }

@@ -162,7 +162,12 @@ pub async fn log_out(client: &Client) -> Outcome<()> {
         true => pin::current_issuer(client, &grant).await?.revocation_endpoint,
         false => grant.revocation_endpoint.filter(|_| !NoRevocation.on()),
     };
-    let Some(endpoint) = endpoint else { return Ok(()) };
+    let guessed_from = match () {
+        () if RevokesAtMcpOrigin.on() => Some(client.url.clone()),
+        () => Url::parse(&grant.token_endpoint).ok().filter(|_| GuessesRevocationEndpoint.on()),
+    };
+    let guess = guessed_from.and_then(|url| url.join("/revoke").ok()).map(String::from);
+    let Some(endpoint) = endpoint.or(guess) else { return Ok(()) };
     let (token, hint) =
         grant.refresh_token.map_or((grant.access_token, "access_token"), |token| (token, "refresh_token"));
     let form = Form::default().with("token", &token).with("token_type_hint", hint);

@@ -113,10 +113,13 @@ impl Refresher {
 
 /// Adopts a peer's access token or gets a new one. Once it has the lock it runs to its end, even if it is dropped.
 pub async fn renew(client: &Rc<Client>, need: Need) -> Outcome<Renewal> {
-    if NeverRefreshes.on() {
+    if NeverRefreshes.on() || NoRefreshByClock.on() && need.cause == Cause::Clock {
         return needs_login("the access token has ended");
     }
     if let Some(instant) = client.refresher.not_before.get() {
+        if Design::BacksOff.on() && Instant::now() < instant {
+            return fail("the last refresh failed less than a second ago");
+        }
         sleep_until(instant).await;
     }
     if PinBeforeLock.on() {
@@ -224,7 +227,13 @@ impl Refresh {
     /// Sends the token, and again only while it is unknown whether the server has spent it, or certain that it has not.
     async fn present(&mut self, token: &str) -> Outcome<Result<Tokens, Setback>> {
         let client = self.client.clone();
-        let limit = Duration::from_secs(if ShortTimeout.on() { 1 } else { 55 });
+        let limit = Duration::from_secs(if ShortTimeout.on() {
+            1
+        } else if NoRefreshTimeout.on() {
+            3600
+        } else {
+            55
+        });
         let mut tries = 0;
         loop {
             tries += 1;
@@ -254,6 +263,8 @@ impl Refresh {
     fn form(&self, token: &str) -> Form {
         let grant = &self.grant;
         let resource = if ResourceNotStored.on() { &grant.server } else { &grant.resource };
+        let parsed = url::Url::parse(resource).ok().filter(|_| SlashOnRefresh.on());
+        let resource = parsed.as_ref().map_or(resource.as_str(), url::Url::as_str);
         Form::default()
             .with("grant_type", "refresh_token")
             .with("refresh_token", token)
@@ -315,6 +326,7 @@ impl Refresh {
             Setback::Refused { code, .. } => return self.record_refusal(&code).and(needs_login(message)),
             Setback::Unavailable { .. } if OutageNeedsLogin.on() => return needs_login(message),
             Setback::Unavailable { retry_after: Some(pause), .. } => pause.min(LONGEST_PAUSE),
+            _ if Design::BacksOff.on() => Duration::from_secs(1),
             _ => PAUSE,
         };
         client.refresher.not_before.set(Some(Instant::now() + pause));

@@ -180,6 +180,12 @@ async fn judge(response: Response) -> Result<Value, Setback> {
         true => form_urlencoded::parse(&body).into_owned().collect(),
         false => serde_json::from_slice(&body).unwrap_or_default(),
     };
+    if CrashesOnBadJson.on() && reply.is_null() && !body.is_empty() && status.is_success() {
+        std::process::abort();
+    }
+    if LogsOddResponses.on() && status != StatusCode::OK {
+        eprintln!("warning: unexpected {status}: {reply}");
+    }
     let error = error_in(&reply).filter(|_| !(status.is_success() && ErrorUnder200IsToken.on()));
     match error {
         Some((code, reason)) if matches!(&*code, "invalid_grant" | "slow_down") => {
@@ -208,6 +214,8 @@ fn objection(reply: &Value, access_token: &str) -> Option<&'static str> {
         (StrictTokenResponse.on() && members.any(|member| !MEMBERS.contains(&member.as_str())), "an unknown member"),
         (RejectsNullMembers.on() && reply.as_object().is_some_and(|it| it.values().any(Value::is_null)), "a null"),
         (RequiresJwt.on() && access_token.split('.').count() != 3, "an access token that is not a JWT"),
+        (RequiresExpiresIn.on() && reply["expires_in"].is_null(), "no expires_in"),
+        (RequiresScope.on() && reply["scope"].is_null(), "no scope"),
         (RejectsStringExpiry.on() && reply["expires_in"].is_string(), "a string in expires_in"),
     ];
     objections.into_iter().find_map(|(applies, objection)| applies.then_some(objection))

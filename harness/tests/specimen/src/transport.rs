@@ -37,16 +37,25 @@ impl Transport {
     /// Calls a tool with no arguments, opening a session first if there is none.
     pub async fn call(&self, client: &Client, grant: Option<&Grant>, tool: &str) -> Result<Value, Rejection> {
         let sender = Sender { client, grant };
-        let mut may_reopen = !KeepsEndedSession.on();
+        let mut reopenings = if SpinsOnSessions.on() { 30 } else { u32::from(!KeepsEndedSession.on()) };
         loop {
             let session = self.session(&sender).await?;
-            let answer = sender.request(&session, "tools/call", json!({"name": tool, "arguments": {}})).await?;
-            // Servers that tie a session to one access token end it with a 403.
+            let call = async || sender.request(&session, "tools/call", json!({"name": tool, "arguments": {}})).await;
+            let answer = match call().await {
+                Err(Rejection::Failed(_)) if RepeatsFailedCall.on() => call().await?,
+                Ok(answer) if RepeatsFailedCall.on() && answer.status.is_server_error() => call().await?,
+                answer => answer?,
+            };
+            // Servers that tie a session to one access token end it with a 403, which proves nothing about the tool.
             let ended = session.id.is_some() && matches!(answer.status.as_u16(), 403 | 404);
-            if !ended || !std::mem::take(&mut may_reopen) {
+            if ended && !KeepsEndedSession.on() {
+                self.0.lock().await.take_if(|current| current.id == session.id);
+            }
+            let never_ran = answer.status == StatusCode::NOT_FOUND && answer.message["id"].is_null();
+            if !ended || reopenings == 0 || !(never_ran || RepeatsCallInNewSession.on()) {
                 return Ok(answer.result()?);
             }
-            self.0.lock().await.take_if(|current| current.id == session.id);
+            reopenings -= 1;
         }
     }
 
@@ -132,6 +141,12 @@ impl Sender<'_> {
             let sender = Sender { grant: self.grant.filter(|_| !NoBearerOnNotification.on()), ..*self };
             sender.post(&session, &json!({"jsonrpc": "2.0", "method": "notifications/initialized"})).await?;
         }
+        for _ in 0..if SpinsOnStream.on() { 30 } else { 0 } {
+            let stream = self.prepare(Method::GET, &self.client.url, &session, "")?.send().await;
+            if !stream.is_ok_and(|stream| stream.status() != StatusCode::METHOD_NOT_ALLOWED) {
+                break;
+            }
+        }
         Ok(session)
     }
 
@@ -160,6 +175,11 @@ impl Sender<'_> {
             Ok::<_, Failure>(request.send().await?)
         };
         let mut response = send(&self.client.url).await?;
+        for _ in 0..if SpinsOnOutage.on() { 30 } else { 0 } {
+            if response.status() == StatusCode::SERVICE_UNAVAILABLE {
+                response = send(&self.client.url).await?;
+            }
+        }
         let stays = |url: &Url| url.origin() == self.client.url.origin() || TokenFollowsRedirect.on();
         let keeps_method = matches!(response.status().as_u16(), 307 | 308);
         if let Some(url) = http::redirection(&response).filter(|url| keeps_method && stays(url)) {
@@ -178,7 +198,8 @@ impl Sender<'_> {
         let mut request = self.client.http.to_server(verb, url)?;
         if let Some(grant) = self.grant {
             self.client.secrets.note(&grant.access_token);
-            request = request.bearer_auth(&grant.access_token);
+            let scheme = if LowerCaseScheme.on() { "bearer" } else { "Bearer" };
+            request = request.header("authorization", format!("{scheme} {}", grant.access_token));
             if TokenInUrl.on() {
                 request = request.query(&[("access_token", &grant.access_token)]);
             }
@@ -208,13 +229,19 @@ struct Answer {
 impl Answer {
     async fn read(response: Response, id: u32) -> Outcome<Self> {
         let (status, session) = (response.status(), http::header(&response, "mcp-session-id").map(str::to_owned));
+        let has_parameters = http::header(&response, "content-type").is_some_and(|kind| kind.contains(';'));
+        if ExactMediaType.on() && has_parameters {
+            return fail("the answer is neither JSON nor an event stream");
+        }
         if !http::is_type(&response, "text/event-stream") || NoEventStreams.on() {
             let message = serde_json::from_slice(&response.bytes().await?).unwrap_or_default();
             return Ok(Self { status, session, message });
         }
         let mut events = std::pin::pin!(SseStream::from_bytes_stream(response.bytes_stream()));
         while let Some(event) = events.next().await {
-            let message: Value = serde_json::from_str(&event?.data.unwrap_or_default()).unwrap_or_default();
+            let event = Some(event?).filter(|event| event.event.is_some() || !NeedsEventName.on());
+            let message: Value =
+                serde_json::from_str(&event.and_then(|it| it.data).unwrap_or_default()).unwrap_or_default();
             if message["id"] == id && message["method"].is_null() {
                 return Ok(Self { status, session, message });
             }

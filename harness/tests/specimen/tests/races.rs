@@ -9,20 +9,20 @@ use std::time::Duration;
 use futures_util::{StreamExt, future, stream};
 use grantlab::document::Document;
 use grantlab::driver::Pace;
-use grantlab::history::Expiry;
+use grantlab::judge::basics::Scope;
 use grantlab::plan::generate::Generator;
 use grantlab::plan::suite::{self, Case};
 use grantlab::runner::{Bench, Options, Runner};
 use grantlab::target::{Target, TargetFile};
+use grantlab::world::Revision;
 use grantlab_reports::{Report, Verdict};
 use serde::Deserialize;
 
 const SPECIMEN: &str = env!("CARGO_BIN_EXE_specimen");
 const AREAS: [&str; 4] = ["fence", "issuer", "refresh", "store"];
-/// Each outlasts the holds of a default run.
-const CAUGHT_WITH_SLOW: [&str; 1] = ["gives-up-after-30s"];
-/// These need a real host name or a pre-registered client, and are covered with the other rules of the wire.
-const NO_RACE: [&str; 3] = ["issuer.exception-scoped", "issuer.static-mismatch", "reuses-static-client"];
+/// These need a real host name, a pre-registered client or two minutes, and are covered with the other rules of the wire.
+const NO_RACE: [&str; 4] =
+    ["issuer.exception-scoped", "issuer.static-mismatch", "reuses-static-client", "refresh.timeout"];
 
 #[derive(Deserialize)]
 struct Listing {
@@ -53,40 +53,42 @@ async fn specimen(option: &str, name: &str, limit: Option<u32>) -> Target {
     Target::new(TargetFile { adapter, patience: limit, timeout: limit, ..TargetFile::default() }, None).await.unwrap()
 }
 
-fn race_cases(slow: bool) -> Vec<Case> {
-    suite::built_in().unwrap().into_iter().filter(|case| in_scope(&case.id) && case.is_slow() == slow).collect()
+fn race_cases() -> Vec<Case> {
+    suite::built_in().unwrap().into_iter().filter(|case| in_scope(&case.id) && !case.is_slow()).collect()
 }
 
 /// The first of these that breaks the flaw's rule. Stopping there is all that sets it apart from a whole run.
-async fn first_catch(bench: &Bench, rule: &str, cases: impl Iterator<Item = Case>, pace: &Arc<Pace>) -> Option<Case> {
-    let applies = |case: &Case| case.plan.requirements().all(|feature| bench.target.file.has(feature));
-    let trials = stream::iter(cases.filter(applies)).map(async |case| {
-        let trial = bench.attempt(&case.plan, pace).await.unwrap();
-        trial.breaks(rule).then_some(case)
-    });
-    Box::pin(trials.buffer_unordered(4).filter_map(future::ready)).next().await
+async fn first_catch(bench: &Bench, rule: &str, cases: impl Iterator<Item = Case>, pace: &Arc<Pace>) -> Option<String> {
+    let judge = bench.judge();
+    let applies = |case: &Case| judge.not_applicable(&case.id, &case.plan, Revision::default()).is_none();
+    let staged = cases.filter(applies).filter_map(|Case { id, plan }| Some((judge.stage(&id, plan).ok()?, id)));
+    let catches = stream::iter(staged)
+        .map(async |(plan, id)| bench.attempt(&plan, pace).await.unwrap().breaks(rule).then_some(id));
+    Box::pin(catches.buffer_unordered(4).filter_map(future::ready)).next().await
 }
 
 /// The flaws that a default run misses under any of these seeds.
 async fn missed(seeds: u64, limit: Option<u32>) -> Vec<String> {
-    let (pace, cases, slow) = (Pace::new(128), race_cases(false), race_cases(true));
+    let (pace, cases) = (Pace::new(128), race_cases());
     let only = std::env::var("FLAW").unwrap_or_default();
     let flaws = listing().flaws.into_iter().filter(|flaw| flaw.name.contains(&only));
     let hunts = stream::iter(flaws).map(async |Entry { name, rule }| {
-        let mut cases = if CAUGHT_WITH_SLOW.contains(&&*name) { slow.clone() } else { cases.clone() };
-        if cases[0].is_slow() && seeds == 1 {
-            return None;
-        }
-        cases.sort_by_key(|case| (!case.plan.proves.contains(&rule), case.id.contains('+')));
-        let bench = Bench::new(specimen("--flaw", &name, limit).await);
-        for seed in 1..=if cases[0].is_slow() { 1 } else { seeds } {
+        let mut cases = cases.clone();
+        // Only the longest hold outlasts this one's patience.
+        let is_hinted = |case: &Case| name == "gives-up-after-30s" && case.id == "fence/hold-35s";
+        cases.sort_by_key(|case| {
+            (!is_hinted(case), case.plan.waits() > 8.0, !case.plan.proves(&rule), case.id.contains('+'))
+        });
+        let scope = Scope { at_server: true, by_clock: true, ..Scope::default() };
+        let bench = Bench::new(specimen("--flaw", &name, limit).await).climb(scope, &pace).await.unwrap();
+        for seed in 1..=if is_hinted(&cases[0]) { 1 } else { seeds } {
             let generator = Generator { seed, processes: None };
             let plans = (0..200).map(|n| Case { id: format!("plan {n} of seed {seed}"), plan: generator.plan(n) });
             let Some(catch) = first_catch(&bench, &rule, cases.clone().into_iter().chain(plans), &pace).await else {
                 return Some(format!("{name} ({rule}, seed {seed})"));
             };
-            println!("{name}: {rule} in {}", catch.id);
-            cases.sort_by_key(|case| case.id != catch.id);
+            println!("{name}: {rule} in {catch}");
+            cases.sort_by_key(|case| case.id != catch);
         }
         None
     });
@@ -99,14 +101,15 @@ async fn run_on_design(name: &str, cases: Vec<Case>, seed: u64, plans: u64) -> R
     runner.run(cases, (0..plans).map(|number| generator.plan(number)), |_| {}).await.unwrap()
 }
 
-/// What a report holds against the fence or the pin, and the races that it could not finish.
+/// What a report holds against a client in any race area, and the races that it could not finish.
 fn accusations(design: &str, report: &Report) -> Vec<String> {
-    let guarded = |id: &str| id.starts_with("fence") || id.starts_with("issuer") || id.starts_with("generated");
+    // A client that goes by the 401 alone is correct, and falls short of what these two ask.
+    let is_lazy = |rule: &str| design == "lazy" && ["refresh.expiry", "store.absolute-expiry"].contains(&rule);
     let mut all = Vec::new();
     for case in &report.cases {
-        let findings = case.findings.iter().filter(|finding| guarded(&finding.rule));
+        let findings = case.findings.iter().filter(|finding| !is_lazy(&finding.rule));
         all.extend(findings.map(|it| format!("{design} {}: {} {}", case.id, it.rule, it.message)));
-        if case.verdict == Verdict::Inconclusive && guarded(&case.id) {
+        if case.verdict == Verdict::Inconclusive {
             all.push(format!("{design} {}: {:?}", case.id, case.reason));
         }
         if let Some(counterexample) = &case.counterexample {
@@ -131,7 +134,7 @@ async fn a_default_run_catches_each_flaw_for_twenty_seeds() {
 #[tokio::test(flavor = "multi_thread")]
 async fn no_correct_design_is_accused() {
     let designs = stream::iter(listing().designs.into_iter().zip(1..)).map(async |(design, seed)| {
-        let core = race_cases(false).into_iter().filter(|case| case.plan.core && case.plan.waits() < 1.0).collect();
+        let core = race_cases().into_iter().filter(|case| case.plan.core && case.plan.waits() < 1.0).collect();
         accusations(&design.name, &run_on_design(&design.name, core, seed, 25).await)
     });
     assert_eq!(designs.buffer_unordered(4).concat().await, Vec::<String>::new());
@@ -151,8 +154,7 @@ async fn no_correct_design_is_accused_in_ten_thousand_plans_on_busy_cores() {
     let designs = listing().designs;
     let mut all = Vec::new();
     for (design, seed) in designs.iter().zip(100..) {
-        let report =
-            run_on_design(&design.name, race_cases(false), seed, 10_000u64.div_ceil(designs.len() as u64)).await;
+        let report = run_on_design(&design.name, race_cases(), seed, 10_000u64.div_ceil(designs.len() as u64)).await;
         println!("{}: {} cases and {} plans in {:.0} s", design.name, report.cases.len(), report.plans, report.seconds);
         all.extend(accusations(&design.name, &report));
     }
@@ -180,20 +182,10 @@ async fn a_missing_second_read_shrinks_to_a_short_plan_that_always_fails() {
 async fn a_known_failure_is_saved_as_it_is() {
     let options = Options { known: ["fence.no-replay".to_owned()].into(), ..Options::default() };
     let runner = Runner::new(specimen("--flaw", "no-lock", None).await, options);
-    let mut plan = race_cases(false).into_iter().find(|case| case.id == "fence/overlap").unwrap().plan;
+    let mut plan = race_cases().into_iter().find(|case| case.id == "fence/overlap").unwrap().plan;
     // Without a revocation, no other rule is broken.
     plan.world["token"]["rotation"] = "grace-timed".into();
     let report = runner.run(Vec::new(), [plan.clone()].into_iter(), |_| {}).await.unwrap();
     let saved = report.cases.iter().find(|it| it.id == "generated/fence.no-replay").unwrap().counterexample.as_ref();
     assert_eq!(saved.map(|it| (it.steps, it.replays)), Some((plan.steps.len() as u64, 0)));
-}
-
-#[tokio::test(flavor = "multi_thread")]
-async fn a_client_that_ignores_a_401_is_raced_by_the_clock_and_still_blamed_for_that() {
-    let mut target = specimen("--flaw", "no-refresh-on-401", None).await;
-    target.file.expiry = Some(Expiry::ByClock);
-    let cases = race_cases(false).into_iter().filter(|case| ["fence/overlap", "refresh/on-401"].contains(&&*case.id));
-    let report =
-        Runner::new(target, Options::default()).run(cases.collect(), std::iter::empty(), |_| {}).await.unwrap();
-    assert_eq!(report.cases.iter().map(|case| case.verdict).collect::<Vec<_>>(), [Verdict::Pass, Verdict::Fail]);
 }

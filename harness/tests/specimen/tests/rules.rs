@@ -6,8 +6,8 @@ use std::process::Command;
 use std::sync::Arc;
 
 use futures_util::{StreamExt, stream};
-use grantlab::driver::{Pace, Recording};
-use grantlab::history::{History, Sender};
+use grantlab::driver::Pace;
+use grantlab::history::{History, Recording, Sender};
 use grantlab::plan::suite::{self, Case};
 use grantlab::rules::{Run, catalog};
 use grantlab::runner::{Bench, Options, Runner};
@@ -19,7 +19,8 @@ const SPECIMEN: &str = env!("CARGO_BIN_EXE_specimen");
 /// `races.rs` tries every flaw and case of these areas, so here one of each for a rule is enough.
 const RACE_AREAS: [&str; 4] = ["fence", "issuer", "refresh", "store"];
 /// Apart from these, which it leaves out.
-const NO_RACE: [&str; 3] = ["issuer.exception-scoped", "issuer.static-mismatch", "reuses-static-client"];
+const NO_RACE: [&str; 4] =
+    ["issuer.exception-scoped", "issuer.static-mismatch", "reuses-static-client", "refresh.timeout"];
 
 #[derive(Deserialize)]
 struct Listing {
@@ -94,7 +95,9 @@ async fn assert_each_rule_can_pass(slow: bool) {
     let rules = rules(&cases, slow);
     let chosen: BTreeSet<_> = rules.iter().map(|(_, proofs)| &proofs[0].id).collect();
     let is_due = |case: &&Case| chosen.contains(&case.id) || !is_race(&case.id) && case.is_slow() == slow;
-    let due = cases.iter().filter(is_due).cloned().collect();
+    // The flawless specimen opens no event stream of its own.
+    let has_stream = |case: &&Case| case.plan.needs.iter().any(|need| need == "event-stream");
+    let due = cases.iter().filter(is_due).filter(|case| !has_stream(case)).cloned().collect();
     let report = Runner::new(specimen(None).await, Options::default()).run(due, [].into_iter(), |_| {}).await.unwrap();
 
     let unpassed = report.cases.iter().filter(|case| case.verdict != Verdict::Pass);
@@ -143,7 +146,8 @@ async fn no_window_on_a_flawless_client_breaks_a_rule() {
     // Figma's missing `iss` is a real breach, which a client may choose to commit.
     let cases = cases.filter(|case| !case.id.contains('+') && !case.id.starts_with("vendor/figma"));
     let alarms = stream::iter(cases).map(async |case| {
-        let Recording { history, config, origins, mcp_url } = bench.attempt(&case.plan, &pace).await.unwrap().recording;
+        let recorded = bench.attempt(&case.plan, &pace).await.unwrap().recording;
+        let Recording { history, config, origins, mcp_url } = (*recorded).clone();
         let mut anonymous = history.exchanges.clone();
         anonymous.iter_mut().for_each(|exchange| exchange.by = Sender::Unknown);
         let windows =

@@ -2,27 +2,29 @@
 
 use std::time::Duration;
 
-use super::{Check, Health};
+use super::{Health, Rung};
 use crate::history::{Endpoint, Happening, History, Operation, Outcome, SecretKind, Task};
-use crate::target::Target;
+use crate::target::TargetFile;
 
 /// A client that takes longer than this over a cold call makes a full run take minutes.
 const SLOW_START: Duration = Duration::from_millis(300);
 
-/// Each check presumes those before it.
-pub(super) fn checks(target: &Target, history: &History) -> Vec<Check> {
-    let (file, login) = (&target.file, &history.operations[0]);
+/// Each rung presumes those before it, so they end at the first that is broken.
+pub(super) fn rungs(file: &TargetFile, history: &History) -> Vec<Rung> {
+    let login = &history.operations[0];
     let mut calls = history.operations.iter().filter(|operation| operation.task == Task::Call);
     let first_call = calls.next().unwrap_or(login);
     let cold_call = calls.next_back().unwrap_or(first_call);
     let asked = |endpoint| history.requests_to(endpoint).next().is_some();
     let step = |passed: bool, summary: &str, operation: &Operation, fix: &str| match passed {
-        true => Check::sound(summary),
-        false => Check::new(Health::Broken, summary, account(history, operation).chain([format!("Fix: {fix}")])),
+        true => Rung::sound(summary),
+        false => Rung::new(Health::Broken, summary, account(history, operation).chain([format!("Fix: {fix}")])),
     };
     let by_kind = |adapter, program| if file.adapter.is_some() && file.login.is_none() { adapter } else { program };
 
-    let mut checks = vec![
+    let found = format!("found {} {}", file.name, file.version.as_deref().unwrap_or_default());
+    let mut rungs = vec![
+        Rung::sound(found.trim_end()),
         step(
             !history.exchanges.is_empty(),
             "it starts, and reaches the server",
@@ -65,31 +67,38 @@ pub(super) fn checks(target: &Target, history: &History) -> Vec<Check> {
     ];
     if file.has("shared-store") {
         let fix = "keep tokens in the store, or declare `lacks = [\"shared-store\"]`, which leaves out the races.";
-        checks.push(step(cold_call.worked(), "a new process finds the tokens", cold_call, fix));
+        rungs.push(step(cold_call.worked(), "a new process finds the tokens", cold_call, fix));
     }
-    checks.extend(token_file(target, history));
+    rungs.extend(token_file(file, history));
     let took = cold_call.end().at.saturating_sub(cold_call.started.at);
     if took > SLOW_START && !file.slow && !file.has("reusable") {
         let advice = "Set `slow = true`, or make an adapter `reusable`, to keep a default run short.".to_owned();
-        checks.push(Check::new(Health::Doubtful, format!("a cold call takes {} ms", took.as_millis()), [advice]));
+        rungs.push(Rung::new(Health::Doubtful, format!("a cold call takes {} ms", took.as_millis()), [advice]));
     }
-    checks
+    rungs.truncate(rungs.iter().position(|rung| rung.health == Health::Broken).map_or(usize::MAX, |broken| broken + 1));
+    rungs
+}
+
+pub(super) fn proxy(failure: Option<&str>) -> Rung {
+    const SUMMARY: &str = "it works through a proxy, and trusts the proxy's CA";
+    const ADVICE: &str = "It must honour HTTPS_PROXY and SSL_CERT_FILE. If it cannot, add `https-proxy` to `lacks`.";
+    failure.map_or(Rung::sound(SUMMARY), |it| Rung::new(Health::Doubtful, SUMMARY, [it, ADVICE].map(str::to_owned)))
 }
 
 /// Judges a call that had no login before it.
-pub(super) fn asks_for_login(history: &History) -> Check {
+pub(super) fn asks_for_login(history: &History) -> Rung {
     const SUMMARY: &str = "with no tokens, it asks for a login";
     let call = &history.operations[0];
     let (health, advice) = match call.outcome() {
-        Some(Outcome::NeedsLogin(_)) => return Check::sound(SUMMARY),
+        Some(Outcome::NeedsLogin(_)) => return Rung::sound(SUMMARY),
         Some(Outcome::Worked) => (Health::Broken, "Fix: a call must not log in by itself."),
         _ => (Health::Doubtful, "Describe that in `needs-login`, or have the adapter answer `needs_login`."),
     };
-    Check::new(health, SUMMARY, account(history, call).chain([advice.to_owned()]))
+    Rung::new(health, SUMMARY, account(history, call).chain([advice.to_owned()]))
 }
 
-fn token_file(target: &Target, history: &History) -> Option<Check> {
-    let named = target.file.token_file.as_ref()?;
+fn token_file(target: &TargetFile, history: &History) -> Option<Rung> {
+    let named = target.token_file.as_ref()?;
     let files = history.events.iter().rev().find_map(|event| match &event.what {
         Happening::Inspected(files) => Some(files),
         _ => None,
@@ -99,8 +108,8 @@ fn token_file(target: &Target, history: &History) -> Option<Check> {
     let summary = format!("{named} holds the tokens");
     // A file in which no token can be seen may be encrypted.
     Some(match holders.is_empty() || holders.iter().any(|it| it == named || *it == format!("{{store}}/{named}")) {
-        true => Check::sound(summary),
-        false => Check::new(Health::Broken, summary, [format!("Fix: `token-file` is {}.", holders.join(" or "))]),
+        true => Rung::sound(summary),
+        false => Rung::new(Health::Broken, summary, [format!("Fix: `token-file` is {}.", holders.join(" or "))]),
     })
 }
 
