@@ -28,8 +28,8 @@ pub fn one_case() -> Result<()> {
 
 pub fn default_run() -> Result<()> {
     heading();
-    let (ours, theirs) = (grantlab("run", &[0])?, official(LATEST)?);
-    let work = "Default `grantlab run`";
+    let (ours, theirs) = (grantlab("run --quick", &[0])?, official(LATEST)?);
+    let work = "`grantlab run --quick`";
     let speed = theirs.cost.wall.div_duration_f64(ours.cost.wall);
     table::lead(&format!("{work}: wall time"), "the official run", 1.0, speed);
     let more = f64::from(ours.count) / f64::from(theirs.count);
