@@ -13,16 +13,28 @@ test("Hermes uses and refreshes a login by mcp-grant", async (t) => {
   await takeTurns(lab, user);
 });
 
-test("mcp-grant uses and refreshes a login by Hermes", async (t) => {
-  const { lab, user } = await sharedHome(t);
-  // Hermes logs in only from a terminal.
-  const inTerminal = ["-qec", `'${HERMES}' mcp login lab`, "/dev/null"];
-  output(await run("script", inTerminal, { env: user.env, browse: fetch }));
-  await takeTurns(lab, user);
-});
+const WORLDS = {
+  "": [],
+  ", whose issuer is listed under another identifier": [
+    "issuer.path='/tenant'",
+    "authorize.iss='omitted'",
+    "authorize.iss-advertised=false",
+    "patches=[{endpoint='server-metadata', when.outcome='accepted', members.issuer='{a}'}]",
+  ],
+};
 
-async function sharedHome(t) {
-  const lab = await serve(t);
+for (const [remark, world] of Object.entries(WORLDS)) {
+  test(`mcp-grant uses and refreshes a login by Hermes${remark}`, async (t) => {
+    const { lab, user } = await sharedHome(t, ...world);
+    // Hermes logs in only from a terminal.
+    const inTerminal = ["-qec", `'${HERMES}' mcp login lab`, "/dev/null"];
+    output(await run("script", inTerminal, { env: user.env, browse: fetch }));
+    await takeTurns(lab, user);
+  });
+}
+
+async function sharedHome(t, ...world) {
+  const lab = await serve(t, ...world);
   const user = new User(t, lab.url);
   Object.assign(user.env, { HERMES_HOME: user.home, BROWSER: "true", DO_NOT_TRACK: "1" });
   return { lab, user };
