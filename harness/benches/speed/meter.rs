@@ -4,7 +4,7 @@ use std::fs;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use rustix::process::{WaitOptions, getpid, set_child_subreaper, wait};
+use rustix::process::{Pid, WaitOptions, getpid, set_child_subreaper, wait, waitpid};
 
 #[derive(Clone, Copy, Default)]
 pub struct Cost {
@@ -30,11 +30,14 @@ pub fn adopt_orphans() -> Result<()> {
 pub fn typical(mut work: impl FnMut() -> Result<Cost>) -> Result<Cost> {
     const ENOUGH: Duration = Duration::from_secs(1);
 
-    let (before, began, mut costs) = (children_cpu()?, Instant::now(), Vec::new());
+    while let Ok(Some(_)) = wait(WaitOptions::NOHANG) {}
+    // The watchdog over the clients that have logged in stays for good.
+    let staying = children()?;
+    let (before, began, mut costs) = (children_cpu(&staying)?, Instant::now(), Vec::new());
     while began.elapsed() < ENOUGH {
         costs.push(work()?);
     }
-    let cpu = (children_cpu()? - before) / costs.len() as u32;
+    let cpu = (children_cpu(&staying)? - before) / costs.len() as u32;
     costs.sort_by_key(|cost| cost.wall);
     Ok(Cost { cpu, ..costs[costs.len() / 2] })
 }
@@ -69,8 +72,18 @@ pub fn machine() -> Result<String> {
     Ok(format!("{model}, {cores} cores. The load was {}.", load.split(' ').next().unwrap_or_default()))
 }
 
-fn children_cpu() -> Result<Duration> {
-    while wait(WaitOptions::empty()).is_ok() {}
+fn children() -> Result<Vec<Pid>> {
+    let of_thread =
+        |thread: std::io::Result<fs::DirEntry>| fs::read_to_string(thread.ok()?.path().join("children")).ok();
+    let ids: String = fs::read_dir("/proc/self/task")?.filter_map(of_thread).collect();
+    Ok(ids.split_whitespace().filter_map(|id| Pid::from_raw(id.parse().ok()?)).collect())
+}
+
+/// It waits for all others than those that are `staying`.
+fn children_cpu(staying: &[Pid]) -> Result<Duration> {
+    while let Some(child) = children()?.into_iter().find(|child| !staying.contains(child)) {
+        let _ = waitpid(Some(child), WaitOptions::empty());
+    }
     user_and_system(std::process::id(), 16)
 }
 
