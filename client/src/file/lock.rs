@@ -78,6 +78,7 @@ pub(crate) async fn await_release(path: &Path, deadline: Instant) -> Result<()> 
     let lock = Lock::open(path)?;
     match lock.file.try_lock_shared() {
         Ok(()) => Ok(()),
+        Err(TryLockError::WouldBlock) if Instant::now() >= deadline => Err(lock_timeout()),
         Err(TryLockError::WouldBlock) => {
             lock.wait(|file| file.lock_shared().and_then(|()| file.unlock()), deadline).await.map(drop)
         }

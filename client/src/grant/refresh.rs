@@ -34,7 +34,7 @@ pub(super) enum Renewal {
         left: Duration,
         error: Error,
     },
-    /// The grant or the lock was replaced, so the caller has to look again.
+    /// A peer has the lock, or has replaced the grant, so the caller has to look again.
     Again,
 }
 
@@ -59,6 +59,10 @@ impl Refresh {
 
     /// It may be cancelled: nothing is spent before the part that runs to its end.
     pub(super) async fn run(self, account: &Account) -> Result<Renewal> {
+        // A peer was quicker. Its result is better awaited by the callers, who all wake at once, than by their helpers.
+        if account.store.await_release(Instant::now()).await.is_err() {
+            return Ok(Renewal::Again);
+        }
         let mut lease = Lease::take(&*account.store, Instant::now() + self.patience).await?;
         let Some(grant) = lease.record().grant()?.cloned() else { return Ok(Renewal::Again) };
         account.require_url(grant.url())?;

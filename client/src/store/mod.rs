@@ -31,7 +31,8 @@ pub(crate) trait Store: Send + Sync {
     /// Waits for the exclusive right to change the record.
     async fn lock(&self, deadline: Instant) -> Result<Box<dyn Lock>>;
 
-    /// Waits until the lock is free, without taking it. All who wait like this wake together.
+    /// Waits until the lock is free, without taking it. All who wait like this wake together. With a deadline
+    /// that has passed, it only checks.
     async fn await_release(&self, deadline: Instant) -> Result<()>;
 
     async fn notes(&self) -> Result<LoginNotes>;
