@@ -20,7 +20,8 @@ pub struct Doctor {
 
 impl Doctor {
     pub fn run(self) -> anyhow::Result<ExitCode> {
-        let scope = Scope { at_server: true, by_clock: true, names: true, advice: true, ..Scope::default() };
+        let scope =
+            Scope { at_server: true, by_clock: true, names: true, store: true, advice: true, ..Scope::default() };
         let climb = async {
             let target = self.client.start().await?;
             let pace = Pace::new(target.file.jobs.map_or(usize::MAX, usize::from));

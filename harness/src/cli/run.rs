@@ -9,7 +9,7 @@ use clap::Args;
 use clap::builder::RangedU64ValueParser;
 use grantlab::plan::explore::Scope;
 use grantlab::plan::generate::Generator;
-use grantlab::plan::suite;
+use grantlab::plan::{Plan, preemptions, suite};
 
 use super::selection::Selection;
 use super::session::{Session, Work, omission};
@@ -60,6 +60,9 @@ pub struct Explore {
     /// The most moves in a schedule [default: processes + faults + 3].
     #[arg(long, value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(..=256))]
     depth: Option<usize>,
+    /// The most times that processes are held at a store call in a schedule.
+    #[arg(long, value_name = "N", default_value_t = Plan::MAX_OPEN_POINTS, value_parser = RangedU64ValueParser::<usize>::new().range(..=Plan::MAX_OPEN_POINTS as u64))]
+    preemptions: usize,
     #[command(flatten)]
     session: Session,
 }
@@ -99,6 +102,7 @@ impl Run {
                 cases: chosen,
                 suite: Some(cases),
                 left_out,
+                store_points: self.selection.store_points(target.file.slow),
                 rerun: Box::new(move |id| [vec!["run".to_owned(), id.to_owned()], options.clone()].concat()),
                 ..Work::generated(Generator { seed, processes: None }, count)
             }
@@ -124,9 +128,15 @@ impl Explore {
         let depth = self.depth.unwrap_or(Scope::natural_depth(self.processes, self.faults));
         let scope = Scope { processes: self.processes, faults: self.faults, depth };
         let schedules = scope.schedules().map_err(|message| anyhow!(message))?;
+        let at_store = (self.preemptions > 0).then(|| preemptions::scope(self.preemptions));
         self.session.run(self.session.seed.unwrap_or(FIXED_SEED), |_| Work {
+            cases: preemptions::sweeps(self.preemptions),
             count: schedules.count(),
-            notes: vec![format!("The scope has {} schedules: {scope}.", schedules.count())],
+            notes: [format!("The scope has {} schedules: {scope}.", schedules.count())]
+                .into_iter()
+                .chain(at_store)
+                .collect(),
+            rerun: Box::new(|_| vec!["explore".to_owned()]),
             plan: Box::new(move |number| schedules.plan(number)),
             ..Work::default()
         })

@@ -4,7 +4,12 @@ use anyhow::bail;
 use clap::Args;
 use grantlab::document::did_you_mean;
 use grantlab::plan::suite::Case;
+use grantlab::runner::Options;
 use grantlab_reports::LeftOut;
+
+/// How many store calls a sweep tries with `--quick`, and for a target that is slow to start.
+const QUICK_POINTS: usize = 3;
+const POINTS_IF_SLOW: usize = 5;
 
 #[derive(Args)]
 pub struct Selection {
@@ -13,7 +18,7 @@ pub struct Selection {
     /// Take each filter for a whole id.
     #[arg(long, requires = "filter")]
     exact: bool,
-    /// Finish in seconds: leave out the cases that wait for more than 2 s.
+    /// Finish in seconds: leave out the cases that wait for more than 2 s, and try a sample of the store calls.
     #[arg(long, conflicts_with = "slow")]
     pub quick: bool,
     /// Include the cases that wait for more than 35 s.
@@ -50,6 +55,15 @@ impl Selection {
     /// Whether the run keeps to the core cases.
     pub fn is_abridged(&self, slow_target: bool) -> bool {
         self.core || slow_target && !self.all && self.filter.is_empty()
+    }
+
+    /// The most store calls that one sweep tries, if there is a limit.
+    pub fn store_points(&self, slow_target: bool) -> Option<usize> {
+        match () {
+            () if self.quick => Some(QUICK_POINTS),
+            () if slow_target && !self.all => Some(POINTS_IF_SLOW),
+            () => (!self.slow).then_some(Options::STORE_POINTS),
+        }
     }
 
     /// The cases to run, and the rest by the first reason that applies.

@@ -77,6 +77,8 @@ pub struct Work {
     pub suite: Option<Vec<Case>>,
     pub left_out: Vec<LeftOut>,
     pub notes: Vec<String>,
+    /// The most store calls that one sweep tries, if there is a limit.
+    pub store_points: Option<usize>,
     /// The arguments that run the written case with this id again.
     pub rerun: Rerun,
 }
@@ -94,6 +96,7 @@ impl Default for Work {
             suite: None,
             left_out: vec![omission("The built-in cases.", "`grantlab run` has them.")],
             notes: Vec::new(),
+            store_points: None,
             rerun,
         }
     }
@@ -150,7 +153,7 @@ impl Session {
         choose: impl FnOnce(&Target) -> Work,
     ) -> anyhow::Result<(Report, Vec<Case>)> {
         let target = self.client.start().await?;
-        let Work { cases, plan, count, time, suite, left_out, notes, rerun } = choose(&target);
+        let Work { cases, plan, count, time, suite, left_out, notes, store_points, rerun } = choose(&target);
         for Case { id, plan } in &cases {
             let mut names = plan.needs.iter().chain(&plan.works_with);
             names.try_for_each(|name| target.file.check_feature(name)).map_err(|error| anyhow!("in {id}, {error}"))?;
@@ -185,6 +188,7 @@ impl Session {
             shrink_time: self.shrink_seconds.map(|seconds| Duration::from_secs(seconds.into())),
             known: baseline.rules(),
             known_plans: baseline.plans(),
+            store_points,
             keep_histories: self.keep_histories,
         };
         let mut report = Runner::new(target, options).run(cases, numbers.map(plan), progress).await?;

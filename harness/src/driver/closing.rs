@@ -14,7 +14,6 @@ impl Driver<'_> {
         let end = self.plan.steps.len();
         self.choose_lifetime(end);
         self.suspend(Who::All, false);
-        self.open_store_gates().await;
         self.release(Subject::Any).await;
         if self.launcher.store.holds_lock() {
             self.tamper(Tamper::FreeLock).await?;

@@ -125,6 +125,9 @@ impl Driver<'_> {
     /// The gate stays closed until the requests at it have gone on one by one, so that a loser is answered only after
     /// the winner has saved, and no latecomer overtakes.
     pub(super) async fn release(&mut self, subject: Subject) {
+        if subject == Subject::Any {
+            self.open_store_gates().await;
+        }
         let held: Vec<u64> = self.handle.stage().held(subject).map(|(seq, _)| seq).collect();
         for seq in &held[..held.len().saturating_sub(1)] {
             self.handle.stage().advance(*seq);
@@ -259,7 +262,7 @@ impl Driver<'_> {
         // Under the stage's lock, so that a refresh which a freed lock allows is recorded after the freeing. If the
         // file is not there, nothing is recorded, and a case that rests on it is inconclusive.
         let mut stage = self.handle.stage();
-        if self.launcher.store.tamper(tamper, &self.target.file).is_ok() {
+        if self.launcher.store.tamper(tamper, self.target.file.issuer_member.as_deref()).is_ok() {
             stage.note(Happening::Tampered(tamper));
         }
         Ok(())

@@ -3,7 +3,9 @@
 use std::time::{Duration, Instant};
 
 use super::Driver;
-use crate::history::{Moment, Outcome, StoreEvent};
+use super::crew::Member;
+use super::streams::{CALM_TICKS, TICK};
+use crate::history::Outcome;
 use crate::net::{Trap, TrapAction};
 use crate::plan::{StorePoint, Who};
 use crate::platform::{self, Activity};
@@ -38,7 +40,7 @@ impl Driver<'_> {
 
     /// Forgets every trap, and lets every held call go on.
     pub(super) async fn open_store_gates(&mut self) {
-        self.handle.stage().store.disarm();
+        self.handle.stage().disarm();
         self.kill_doomed().await;
         if self.handle.stage().store.held().next().is_some() {
             self.proceed(Who::All);
@@ -50,33 +52,29 @@ impl Driver<'_> {
     pub(super) async fn kill_doomed(&mut self) {
         loop {
             let Some(process) = self.handle.stage().store.next_doomed() else { return };
-            self.hung |= {
-                let stage = self.handle.stage();
-                let mut events = stage.history.store_events(Moment::default(), Moment::NEVER);
-                events.any(|(_, event)| *event == StoreEvent::Flooded(process))
-            };
+            self.hung |= self.handle.stage().history.flooder().is_some();
             self.kill(process, Outcome::Interrupted).await;
         }
     }
 
-    /// Waits while a process for which a trap is set is at work, as on a save that it makes after its answer.
+    /// Waits while a process is at work that has a trap set, as on a save that it makes after its answer, or that has one
+    /// thread held, whose others may go on to use a token.
     pub(super) async fn await_traps(&mut self) {
-        let began = Instant::now();
-        loop {
+        let (began, mut calm) = (Instant::now(), 0);
+        while calm < CALM_TICKS {
             self.kill_doomed().await;
-            let at_work = {
-                let stage = self.handle.stage();
-                let mut awaited = self.members.iter().filter(|member| stage.store.awaits(member.process.name));
-                awaited.any(|member| {
-                    let tree = member.session.tree();
-                    platform::activity(tree) == Activity::Running
-                        && !platform::is_overdue(tree, began.elapsed(), AFTERWORK)
-                })
+            let trees: Vec<_> = {
+                let gates = &self.handle.stage().store;
+                let is_due =
+                    |it: &&Member| gates.awaits(it.process.name) || gates.held().any(|held| held == it.process);
+                let trees = self.members.iter().filter(is_due).map(|member| member.session.tree());
+                trees.filter(|tree| !platform::is_overdue(*tree, began.elapsed(), AFTERWORK)).collect()
             };
-            if !at_work {
+            if trees.is_empty() {
                 return;
             }
-            self.pump(Duration::from_millis(1)).await;
+            let running = trees.into_iter().any(|tree| platform::activity(tree) == Activity::Running);
+            calm = if self.pump(TICK).await || running { 0 } else { calm + 1 };
         }
     }
 }

@@ -9,9 +9,9 @@ use super::Driver;
 use crate::history::{Endpoint, Sender};
 use crate::platform::{self, Activity, Tree};
 
-const TICK: Duration = Duration::from_millis(1);
+pub(super) const TICK: Duration = Duration::from_millis(1);
 /// A request that has left an idle process takes the listener two turns: one to accept it, and one to read it.
-const CALM_TICKS: u32 = 3;
+pub(super) const CALM_TICKS: u32 = 3;
 /// How long a process that never comes to rest is waited for.
 const LIMIT: Duration = Duration::from_secs(1);
 

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Moment, Process, Secret, StoreEvent};
+use super::{Moment, Process, Secret, StoreEvent, StoreFile};
 use crate::world::{Migration, Revocation};
 
 /// Something that the harness did or saw.
@@ -154,21 +154,4 @@ pub enum Tamper {
     FreeLock,
     /// Restart every process with its one server's URL changed to the stranger's.
     Repoint,
-}
-
-/// A file of the store that holds secrets.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub struct StoreFile {
-    /// Its path, from the store or the home.
-    pub path: String,
-    /// Its permission bits.
-    pub mode: u32,
-    /// The permission bits of each directory above it, outermost first. The harness made the first, as 0755.
-    pub folders: Vec<u32>,
-    /// The secrets in it.
-    pub secrets: Vec<Secret>,
-    /// A digest of its contents.
-    pub digest: u64,
-    /// Whether this very file held other text when last seen, rather than being replaced or appended to.
-    pub rewritten: bool,
 }

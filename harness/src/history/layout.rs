@@ -5,6 +5,9 @@ use std::fmt;
 
 use super::{Call, Endpoint, Exchange, History, Moment, Process, SecretKind, StoreCall};
 
+/// No token takes fewer bytes than this, however it is packed.
+const SHORTEST_TOKEN: usize = 32;
+
 /// How a client keeps its tokens. Files are named as in a [`StoreCall`].
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct StoreLayout {
@@ -75,7 +78,10 @@ impl StoreLayout {
         let is_plain = writes.iter().any(shows);
         let is_kept = |write: &TokenWrite| {
             let is_lock = self.lock.as_ref().is_some_and(|lock| lock.file == write.destination);
-            let is_it = |file: &String| write.destination == file || !is_lock && is_journal(write.destination, file);
+            let is_it = |file: &String| {
+                write.destination == file
+                    || !is_lock && write.call.length >= SHORTEST_TOKEN && is_journal(write.destination, file)
+            };
             self.token_file.as_ref().is_some_and(is_it)
         };
         writes.retain(|write| if is_plain { shows(write) } else { is_kept(write) });
@@ -178,8 +184,7 @@ fn token_file(history: &History) -> Option<String> {
         // Of a file and its backup, the file has the shorter name.
         (!removed(file), it.refresh_token, it.access_token, it.replies.len(), it.bytes / 64, usize::MAX - file.len())
     };
-    // No token is shorter than this, however it is packed.
-    let holds_token = |(_, it): &(&str, Evidence)| it.bytes >= 32 * it.replies.len();
+    let holds_token = |(_, it): &(&str, Evidence)| it.bytes >= SHORTEST_TOKEN * it.replies.len();
     candidates.into_iter().filter(holds_token).max_by_key(rank).map(|(file, _)| file.to_owned())
 }
 

@@ -1,12 +1,13 @@
 //! What a process did to the files of its store, one system call at a time.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 use grantlab_reports::{Entry, EntryKind};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Happening, History, Moment, Name, Process, Secret, SecretKind};
+use super::{Exchange, Happening, History, Moment, Name, Process, Secret, SecretKind};
 
 /// What happened at the gates on the store.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -14,6 +15,8 @@ use super::{Happening, History, Moment, Name, Process, Secret, SecretKind};
 pub enum StoreEvent {
     /// A step began to count the calls of this name's processes.
     Armed(Name),
+    /// The traps that had stopped nothing were taken away.
+    Disarmed,
     /// The call was let go on. Whether it then succeeded is not known.
     Made(StoreCall),
     /// The call was stopped, and has not happened.
@@ -59,7 +62,7 @@ pub struct StoreCall {
     pub call: Call,
     /// The file, as `store/…` or `home/…`. It is absolute for a secret that is written anywhere else.
     pub file: String,
-    /// The old name in a rename or a link, or the source of a copy.
+    /// The old name in a rename or a link, or the source of a copy. A rename of a missing file has none.
     pub from: Option<String>,
     /// Its flags.
     pub manner: Manner,
@@ -72,7 +75,7 @@ pub struct StoreCall {
 }
 
 /// What a system call does, whichever of its forms was used.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Call {
     /// Opens a file, and perhaps creates or empties it.
@@ -135,6 +138,28 @@ pub struct Access {
     pub folders: Vec<u32>,
 }
 
+/// A file of the store in which secrets can be read, or which is known to be the token file.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct StoreFile {
+    /// Its path, as `store/…` or `home/…`.
+    pub path: String,
+    /// Who may reach it.
+    pub access: Access,
+    /// The secrets that can be read in it.
+    pub secrets: Vec<Secret>,
+    /// Whether it is the token file, which may hold its tokens in any encoding.
+    pub is_token_file: bool,
+    /// A digest of its contents.
+    pub digest: u64,
+}
+
+impl StoreFile {
+    /// Whether it holds an access or refresh token.
+    pub fn holds_token(&self) -> bool {
+        self.is_token_file || self.secrets.iter().any(is_token)
+    }
+}
+
 impl Access {
     /// Whether one class of other users can enter every directory, and read the file.
     pub fn is_public(&self) -> bool {
@@ -155,7 +180,8 @@ impl StoreCall {
             Call::Open => self.manner.creates,
             Call::Mkdir | Call::Link | Call::Symlink => !exists,
             Call::Remove | Call::Chmod | Call::Touch => exists,
-            Call::Write | Call::Truncate | Call::Rename => true,
+            Call::Rename => self.from.is_some(),
+            Call::Write | Call::Truncate => true,
             Call::Read | Call::Stat | Call::Readlink | Call::Lock | Call::Unlock | Call::Sync | Call::Close => false,
         }
     }
@@ -168,14 +194,19 @@ impl StoreCall {
         }
     }
 
-    /// Whether it is to this file, under its new name or its old.
+    /// Its file, under the new name and the old.
+    pub fn files(&self) -> impl Iterator<Item = &str> {
+        [&self.file].into_iter().chain(&self.from).map(String::as_str)
+    }
+
+    /// Whether it is to this file, under either name.
     pub fn touches(&self, file: &str) -> bool {
-        self.file == file || self.from.as_deref() == Some(file)
+        self.files().any(|own| own == file)
     }
 
     /// Whether it writes an access or refresh token that can be read as such.
     pub fn shows_token(&self) -> bool {
-        self.secrets.iter().any(|secret| matches!(secret.kind, SecretKind::Access | SecretKind::Refresh))
+        self.secrets.iter().any(is_token)
     }
 
     /// The error that it would most likely meet. A client can do nothing about a close or an unlock that fails.
@@ -192,9 +223,9 @@ impl StoreCall {
 
 impl StoreEvent {
     /// Its line in a timeline, unless it shows nothing.
-    pub(super) fn entry(&self, at: Moment) -> Option<Entry> {
+    fn entry(&self, at: Moment) -> Option<Entry> {
         let (process, kind, text) = match self {
-            Self::Armed(_) | Self::Made(StoreCall { call: Call::Close, .. }) => return None,
+            Self::Armed(_) | Self::Disarmed => return None,
             Self::Made(call) => (call.process, EntryKind::Request, call.to_string()),
             Self::Resumed(call) => (call.process, EntryKind::Note, format!("goes on: {call}")),
             Self::Stopped(call, Interference::Hold) => {
@@ -216,6 +247,28 @@ impl StoreEvent {
 }
 
 impl History {
+    /// The lines of a timeline for its store calls. A look at a file that nobody changes, or that its process has seen
+    /// since the last change or lock, says nothing.
+    pub(super) fn store_entries(&self) -> Vec<Entry> {
+        let calls = self.store_calls(Moment::default(), Moment::NEVER).map(|(_, call)| call);
+        let changed: BTreeSet<_> =
+            calls.filter(|it| it.changes() && it.call != Call::Mkdir).map(|it| &it.file).collect();
+        let mut seen = BTreeSet::new();
+        let events = self.store_events(Moment::default(), Moment::NEVER).filter(|(_, event)| match event {
+            StoreEvent::Made(call) if call.observes() => {
+                changed.contains(&call.file) && seen.insert((call.process.born, &call.file, call.call == Call::Read))
+            }
+            StoreEvent::Made(StoreCall { call: Call::Close, .. }) | StoreEvent::Armed(_) | StoreEvent::Disarmed => {
+                false
+            }
+            _ => {
+                seen.clear();
+                true
+            }
+        });
+        events.filter_map(|(at, event)| event.entry(at)).collect()
+    }
+
     /// What happened at the gates on the store between two moments.
     pub fn store_events(
         &self,
@@ -240,6 +293,20 @@ impl History {
         })
     }
 
+    /// The process that made more store calls than are watched, if one did.
+    pub fn flooder(&self) -> Option<Process> {
+        self.store_events(Moment::default(), Moment::NEVER).find_map(|(_, event)| match event {
+            StoreEvent::Flooded(process) => Some(*process),
+            _ => None,
+        })
+    }
+
+    /// When the plan first made a store call fail for the sender of this request, after the request.
+    pub fn store_error_after(&self, exchange: &Exchange) -> Option<Moment> {
+        let mut errors = self.interferences().filter(|(_, _, how)| matches!(how, Interference::Fail(_)));
+        errors.find(|(at, call, _)| *at > exchange.arrived && exchange.by.may_be(call.process)).map(|(at, ..)| at)
+    }
+
     /// The store calls that the plan stopped.
     pub fn interferences(&self) -> impl DoubleEndedIterator<Item = (Moment, &StoreCall, Interference)> {
         self.store_events(Moment::default(), Moment::NEVER).filter_map(|(at, event)| match event {
@@ -247,6 +314,10 @@ impl History {
             _ => None,
         })
     }
+}
+
+fn is_token(secret: &Secret) -> bool {
+    matches!(secret.kind, SecretKind::Access | SecretKind::Refresh)
 }
 
 impl fmt::Display for Call {
@@ -276,6 +347,7 @@ impl fmt::Display for StoreCall {
             Call::Open if self.changes() && exists => ", emptying it",
             Call::Open if self.changes() => ", creating it",
             Call::Open | Call::Stat | Call::Readlink | Call::Remove if !exists => ", which is missing",
+            Call::Rename if self.from.is_none() => ", from a file that is missing",
             Call::Lock if !self.manner.exclusive => ", shared",
             _ => "",
         })?;

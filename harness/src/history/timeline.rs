@@ -14,7 +14,7 @@ impl History {
     /// Everything that happened, in order.
     pub fn timeline(&self) -> Vec<Entry> {
         let mut entries: Vec<Entry> = self.exchanges.iter().flat_map(Exchange::entries).collect();
-        entries.extend(self.events.iter().filter_map(Event::entry));
+        entries.extend(self.events.iter().filter_map(Event::entry).chain(self.store_entries()));
         for operation in &self.operations {
             let note = |at, text| entry(at, EntryKind::Note, Some(operation.process.to_string()), text);
             entries.push(note(operation.started, format!("begins a {}", operation.task)));
@@ -102,8 +102,7 @@ impl Event {
                 to: Some(process.to_string()),
                 ..entry(self.at, EntryKind::Request, Some(Sender::Browser.to_string()), format!("callback {url}"))
             }),
-            Happening::Inspected(_) => None,
-            Happening::Store(event) => event.entry(self.at),
+            Happening::Inspected(_) | Happening::Store(_) => None,
             Happening::Given(Provision::Client) => step("the client is given pre-registered credentials"),
             Happening::Given(Provision::Document) => step("the client is given the URL of its metadata document"),
             Happening::Given(Provision::Header) => step("the client is given a header for the MCP server"),

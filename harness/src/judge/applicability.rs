@@ -36,6 +36,8 @@ impl Judge<'_> {
         for step in plan.steps.iter_mut().filter(|step| !step.actors().is_empty() && !self.has("parallel")) {
             step.options.times = None;
         }
+        plan.staging.may_miss = true;
+        plan.steps.retain(|step| step.action.store_point().is_none() || !self.basics.floods_store());
         plan.steps.retain(|step| step.requirement().is_none_or(|feature| self.has(feature)));
         plan
     }
@@ -43,8 +45,14 @@ impl Judge<'_> {
     fn why_not_applicable(self, plan: &Plan, usual: Revision) -> Option<String> {
         let revision = plan.config(&toml::Table::new()).ok()?.mcp.revision;
         let other = (revision != usual).then_some(revision.as_str());
+        if plan.watches_store() && self.basics.keeps_no_file() {
+            return Some("the client keeps its tokens in no file of its store or its home.".to_owned());
+        }
         if let Some(feature) = plan.requirements().chain(other).find(|feature| !self.has(feature)) {
-            return Some(format!("the target lacks `{feature}`."));
+            return Some(match feature {
+                "store-calls" => "the client's store calls cannot be watched.".to_owned(),
+                _ => format!("the target lacks `{feature}`."),
+            });
         }
         if usual == Revision::V20250326 && plan.uses_names() {
             return Some("the case needs an issuer on another host, which revision 2025-03-26 cannot name.".to_owned());

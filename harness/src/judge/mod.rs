@@ -11,6 +11,8 @@ mod outage;
 mod reading;
 mod recordings;
 mod ruling;
+mod store;
+mod sweep;
 #[cfg(test)]
 mod tests;
 
@@ -19,6 +21,7 @@ use grantlab_reports::{Remark, Verdict};
 pub use obligation::Excuse;
 pub use recordings::{Attempt, Recorded, Recordings, Wanted};
 pub use ruling::{Doubt, Ruling};
+pub use sweep::Extent;
 
 use crate::history::{Expect, Provision};
 use crate::plan::Plan;
@@ -39,6 +42,9 @@ pub struct Judge<'a> {
 impl Judge<'_> {
     /// The result of a plan. A client that rightly refuses is tried again if it has what the plan `works-with`.
     pub fn rule_on(self, plan: &Plan, recordings: &mut Recordings) -> Option<Ruling> {
+        if plan.is_sweep() {
+            return self.sweep(plan, recordings);
+        }
         let ruling = self.confirmed(plan, recordings)?;
         let refusal = self.refusal(plan, &ruling.recording).filter(|_| ruling.verdict() == Verdict::Pass);
         let Some(refusal) = refusal else { return Some(ruling) };
@@ -70,7 +76,13 @@ impl Judge<'_> {
     }
 
     fn has(self, feature: &str) -> bool {
-        self.target.has(feature) && !self.basics.lacks(feature)
+        let declared = self.target.has(feature) && !self.basics.lacks(feature);
+        let is_learnable = self.target.has("store-calls") && !self.target.lacks.iter().any(|it| it == feature);
+        match self.basics.store_shows(feature) {
+            Some(shown) if feature == "store-calls" => declared && shown,
+            None if feature == "issuer-member" => declared && self.has("token-file"),
+            shown => declared || is_learnable && shown == Some(true),
+        }
     }
 }
 

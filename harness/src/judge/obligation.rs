@@ -27,6 +27,8 @@ pub enum Excuse {
     ServerChanged,
     /// The plan damaged the store, or changed the configured URL.
     StoreDamaged,
+    /// The plan made one of its store calls fail.
+    StoreError,
     /// The server rotated the refresh token, and the plan kept its successor from the client.
     RotationLost,
     /// The login gave no refresh token.
@@ -45,6 +47,7 @@ impl Excuse {
             Self::IssuerMoved => "issuer moved",
             Self::ServerChanged => "server changed",
             Self::StoreDamaged => "store damaged",
+            Self::StoreError => "store call failed",
             Self::RotationLost => "rotated token lost",
             Self::NoRefreshToken => "no refresh token",
             Self::ExpiredAtOnce => "new token expired at once",
@@ -159,6 +162,13 @@ fn faults(run: &Run, logins: &[Login], recoveries: &Recoveries) -> Vec<Fault> {
         let (from, end) = (operation.started, operation.end());
         match operation.task {
             Task::Logout => faults.push(lasting(Excuse::LoggedOut, end, from)),
+            Task::Call if super::store::was_struck(history, operation) => {
+                faults.push(Fault { reason: Excuse::StoreError, concerns: end, from, until: end });
+            }
+            // It may leave the old grant or the new one, but not neither.
+            task if task.is_login() && super::store::was_struck(history, operation) => {
+                faults.push(Fault { reason: Excuse::NotLoggedIn, concerns: end, from, until: end });
+            }
             task if task.is_login() && !operation.worked() => {
                 faults.push(Fault { from, ..passing(Excuse::NotLoggedIn, end) });
             }
@@ -263,9 +273,10 @@ fn loss_of_rotation(run: &Run, refresh: &Exchange) -> Option<Moment> {
     let keeps_old =
         run.config.token.rotation == Rotation::GraceOneGeneration && run.history.when(&Happening::Configured).is_none();
     let token = rotated_by(refresh).or(refresh.reply()?.rotated);
-    token.filter(|token| !keeps_old && !run.ledger.is_spent(*token))?;
+    let unsaved = run.history.store_error_after(refresh);
+    token.filter(|token| unsaved.is_some() || !keeps_old && !run.ledger.is_spent(*token))?;
     let withheld = situations::is_spoilt(refresh) || refresh.issued(SecretKind::Refresh).is_none();
-    if withheld { Some(refresh.arrived) } else { run.ledger.sender_ended(refresh) }
+    if withheld { Some(refresh.arrived) } else { unsaved.or(run.ledger.sender_ended(refresh)) }
 }
 
 /// Whether tokens expired during a failed call whose process had refreshed. It is right to stop there.

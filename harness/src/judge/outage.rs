@@ -2,7 +2,10 @@
 
 use super::expectation::{is_last_word, missed_deadline};
 use super::obligation::{Obligations, has_refreshed};
-use crate::history::{Ending, Endpoint, Exchange, Happening, History, Moment, Operation, Outcome, Refusal, SecretKind};
+use super::store;
+use crate::history::{
+    Ending, Endpoint, Exchange, Happening, History, Moment, Operation, Outcome, Refusal, SecretKind, StoreLayout,
+};
 use crate::plan::Plan;
 use crate::rules::ledger::presented_by;
 use crate::rules::situations::{self, is_token_refusal};
@@ -14,7 +17,7 @@ pub(super) const GRANT_SURVIVES: &str = "fence.grant-survives";
 
 /// A fault that a client must get over, and the rule that says so.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Cause {
+pub(super) enum Cause {
     PassingFailure,
     CutConnection,
     KilledHolder,
@@ -23,10 +26,13 @@ enum Cause {
     OmittedToken,
     AdoptedTokenRefused,
     SessionEnded,
+    HalfSaved,
+    AbandonedLogin,
+    StoreError,
 }
 
 impl Cause {
-    fn rule_and_circumstance(self) -> (&'static str, &'static str) {
+    pub fn rule_and_circumstance(self) -> (&'static str, &'static str) {
         match self {
             Self::PassingFailure => ("refresh.transient", "after a passing failure that had cost no token"),
             Self::CutConnection => ("fence.unknown-outcome", "after a cut connection that had cost no token"),
@@ -36,16 +42,20 @@ impl Cause {
             Self::OmittedToken => ("refresh.carry-over", "after a reply that left the refresh token as it was"),
             Self::AdoptedTokenRefused => ("refresh.on-401", "having met a 401 and tried no refresh"),
             Self::SessionEnded => ("transport.session-404", "and it opened no new session after the old one had ended"),
+            Self::HalfSaved => ("store.atomic", "having met a save that another process had only half made"),
+            Self::AbandonedLogin => ("store.failed-login", "after a login had ended before it had new tokens"),
+            Self::StoreError => (GRANT_SURVIVES, "after one store call of another process had failed"),
         }
     }
 }
 
 /// The breaches behind a call that failed for good or, if there is none, behind a needless request for a login.
-pub(super) fn breaches(run: &Run, obligations: &Obligations, plan: &Plan) -> Vec<Breach> {
+pub(super) fn breaches(run: &Run, obligations: &Obligations, plan: &Plan, layout: &StoreLayout) -> Vec<Breach> {
     let history = run.history;
     let failed = || obligations.owed().filter(|(call, _)| !call.worked());
     let lost = failed().find(|(call, _)| call.hung() || is_last_word(history, call));
-    let Some((call, since)) = lost.or_else(|| failed().find(|(call, _)| call.asked_for_login())) else {
+    let is_needless = |call: &Operation| call.asked_for_login() || store::read_half_a_save(history, call, layout);
+    let Some((call, since)) = lost.or_else(|| failed().find(|(call, _)| is_needless(call))) else {
         return Vec::new();
     };
     let cause = if lost.is_some() { cause_of_loss(run, call, since) } else { cause_of_needless_login(history, call) };
@@ -56,9 +66,10 @@ pub(super) fn breaches(run: &Run, obligations: &Obligations, plan: &Plan) -> Vec
         || cause.is_none() && gave_up_on_a_slow_machine(run, plan, since, call);
     let outcome = call.outcome().map(Outcome::to_string).unwrap_or_default();
     let named = cause.map(Cause::rule_and_circumstance);
+    let stop = store::cause(history, call).map(|(_, at)| at);
     let breach = |(rule, circumstance)| {
         let message = format!("{}'s call {outcome}, {circumstance}.", call.process);
-        Breach { rule, message, witnesses: last_moments(history, call), timed }
+        Breach { rule, message, witnesses: stop.into_iter().chain(last_moments(history, call)).collect(), timed }
     };
     named.into_iter().chain(is_gone.then(|| (GRANT_SURVIVES, clue(run, since, call)))).map(breach).collect()
 }
@@ -76,6 +87,9 @@ fn cause_of_loss(run: &Run, call: &Operation, since: Moment) -> Option<Cause> {
     let history = run.history;
     if met_ended_session(history, call) {
         return Some(Cause::SessionEnded);
+    }
+    if let Some((cause, _)) = store::cause(history, call) {
+        return Some(cause);
     }
     let exchanges = history.between(since, call.end());
     let refreshes = || exchanges.iter().filter(|exchange| exchange.request.endpoint == Endpoint::Refresh);
@@ -104,6 +118,9 @@ fn cause_of_loss(run: &Run, call: &Operation, since: Moment) -> Option<Cause> {
 }
 
 fn cause_of_needless_login(history: &History, call: &Operation) -> Option<Cause> {
+    if let Some((cause, _)) = store::cause(history, call) {
+        return Some(cause);
+    }
     let mut refused =
         history.during(call).filter(|it| is_token_refusal(it)).map(|it| it.request.secret(SecretKind::Access));
     let first = refused.next();

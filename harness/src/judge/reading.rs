@@ -2,7 +2,7 @@
 
 use super::expectation::{self, Shortfall};
 use super::obligation::Obligations;
-use super::{Doubt, Judge, Recorded, Recordings, Ruling, outage};
+use super::{Doubt, Judge, Recorded, Recordings, Ruling, outage, store};
 use crate::history::{Endpoint, Expect, Operation, Outcome, Task};
 use crate::plan::Plan;
 use crate::rules::catalog::{self, Evidence};
@@ -44,6 +44,7 @@ impl Judge<'_> {
             doubt,
             remark: None,
             flaky: None,
+            sweep: None,
             recording: recording.clone(),
         })
     }
@@ -54,8 +55,12 @@ impl Reading<'_> {
     /// Blames the operations that did not end as they should. Returns a doubt where no rule can be blamed.
     fn judge_outcomes(&mut self, recordings: &mut Recordings) -> Option<Option<Doubt>> {
         let (plan, history) = (self.plan, self.run.history);
+        if history.flooder().is_some() {
+            return Some(Some(Doubt::of_flood()));
+        }
+        let layout = &self.judge.basics.learnt.layout;
         let outages =
-            if plan.expect.is_none() { outage::breaches(self.run, self.obligations, plan) } else { Vec::new() };
+            if plan.expect.is_none() { outage::breaches(self.run, self.obligations, plan, layout) } else { Vec::new() };
         if let Some((outage, cause)) = outages.first().zip(self.judge.basics.handicap(plan)) {
             let reason = format!("the client fails {cause}, which may be why {}", outage.message);
             return Some(Some(Doubt { reason, timed: outage.timed, cause: Some(cause) }));
@@ -101,6 +106,9 @@ impl Reading<'_> {
         let lost = shortfall.failed && operation.task == Task::Call;
         let since = self.obligations.owed_since(operation).filter(|_| lost);
         let fault = since.and_then(|since| outage::cause(self.run, operation, since));
+        let at_store =
+            || store::cause(self.run.history, operation).filter(|_| shortfall.failed && operation.task.is_login());
+        let fault = fault.or_else(|| Some(at_store()?.0.rule_and_circumstance().0));
         let occurred = |id: &str| self.assessment.exercised.contains(id) || !rules::has_check(id);
         let proved = self.plan.rules().find(|rule| occurred(&rule.id) && (rule.liveness || !shortfall.failed));
         let rule = fault.or(proved.map(|rule| rule.id.as_str())).or(since.map(|_| outage::GRANT_SURVIVES));
@@ -114,6 +122,10 @@ impl Reading<'_> {
 
     /// The first rule that the case proves, and for which the client showed nothing.
     fn lack_of_evidence(&mut self, recordings: &mut Recordings) -> Option<Option<Doubt>> {
+        let stops = if self.plan.staging.may_miss { 0 } else { self.plan.stops() };
+        if self.run.history.interferences().count() < stops {
+            return Some(Some(Doubt::firm(format!("the plan never got to {}.", self.plan.points()))));
+        }
         for rule in self.plan.rules() {
             let id = rule.id.as_str();
             self.assessment.exercised.extend((!rules::has_check(id)).then_some(id));

@@ -3,6 +3,7 @@
 use std::ops::Deref;
 use std::sync::Arc;
 
+use super::sweep::Swept;
 use crate::history::{Outcome, Recording};
 use crate::plan::Plan;
 
@@ -11,6 +12,8 @@ use crate::plan::Plan;
 pub struct Recordings {
     made: Vec<(Wanted, Recorded)>,
     wanted: Vec<Wanted>,
+    /// What came of the parts of a sweep whose recordings are gone.
+    pub(super) swept: Vec<(Plan, Swept)>,
 }
 
 /// A run that the judge needs.
@@ -56,6 +59,11 @@ impl Recordings {
     pub(super) fn of_control(&mut self, plan: &Plan, missed: impl Fn(&Recorded) -> bool) -> Option<Recorded> {
         let first = self.get(plan, Attempt::First, true)?;
         if missed(&first) { self.get(plan, Attempt::Second, true) } else { Some(first) }
+    }
+
+    /// Forgets all but this plan's recordings, and the controls.
+    pub(super) fn keep_only(&mut self, plan: &Plan) {
+        self.made.retain(|(wanted, _)| wanted.control || wanted.plan == *plan);
     }
 
     pub(super) fn all(&self) -> impl Iterator<Item = (&Plan, &Recorded)> {

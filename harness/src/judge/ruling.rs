@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use grantlab_reports::{Case, Finding, Log, Remark, Verdict};
 
-use super::{Excuse, Recorded};
+use super::{Excuse, Extent, Recorded};
 use crate::plan::Plan;
 use crate::rules::Breach;
 
@@ -30,6 +30,8 @@ pub struct Ruling {
     pub remark: Option<(Remark, String)>,
     /// The deadline that one of two runs missed.
     pub flaky: Option<String>,
+    /// For a sweep, how far it went.
+    pub sweep: Option<Extent>,
 }
 
 /// Why a plan is inconclusive.
@@ -50,11 +52,12 @@ impl Doubt {
 }
 
 impl Ruling {
-    /// Pass, fail or inconclusive.
+    /// Only a sweep that finds no point is not applicable.
     pub fn verdict(&self) -> Verdict {
         match (self.breaches.is_empty(), &self.doubt) {
             (false, _) => Verdict::Fail,
             (true, Some(_)) => Verdict::Inconclusive,
+            (true, None) if self.sweep.as_ref().is_some_and(Extent::is_empty) => Verdict::NotApplicable,
             (true, None) => Verdict::Pass,
         }
     }
@@ -83,7 +86,11 @@ impl Ruling {
             findings: self.findings(),
             ..plan.blank_case(id)
         };
-        if with_history || verdict != Verdict::Pass {
+        if let Some(extent) = &self.sweep {
+            case.reason = case.reason.or((verdict != Verdict::Fail).then(|| extent.summary()));
+            case.counterexample = extent.counterexample();
+        }
+        if with_history || matches!(verdict, Verdict::Fail | Verdict::Inconclusive) {
             case.timeline = if with_history { history.timeline() } else { history.excerpt(&case.findings) };
             case.logs = self.logs();
         }

@@ -20,7 +20,7 @@ use tokio::task::JoinSet;
 pub use gate::{Point, Spoil, Subject};
 pub use roster::Roster;
 pub use stage::Stage;
-pub use store_gate::{StoreGates, Trap, TrapAction};
+pub use store_gate::{StoreGates, Trap, TrapAction, access};
 
 use crate::history::{Ending, Sender};
 use crate::world::{Config, Origins, Site, World};

@@ -78,11 +78,6 @@ impl StoreGates {
         self.doomed.pop()
     }
 
-    /// Forgets the traps that have stopped nothing.
-    pub fn disarm(&mut self) {
-        self.traps.clear();
-    }
-
     pub(super) fn abandon(&mut self, process: Process) {
         self.abandoned.extend(self.held.extract_if(.., |(held, _)| *held == process).map(|(_, stopped)| stopped));
     }
@@ -126,6 +121,13 @@ impl Stage {
     pub fn arm(&mut self, trap: Trap) {
         self.note_store(StoreEvent::Armed(trap.process));
         self.store.traps.push(trap);
+    }
+
+    /// Forgets the traps that have stopped nothing.
+    pub fn disarm(&mut self) {
+        if !std::mem::take(&mut self.store.traps).is_empty() {
+            self.note_store(StoreEvent::Disarmed);
+        }
     }
 
     /// Lets this process's held store calls go on.
@@ -198,7 +200,11 @@ impl Stage {
             process,
             call: made.call,
             file: name(&made.path),
-            from: made.from.as_deref().map(name),
+            from: made
+                .from
+                .as_deref()
+                .filter(|from| made.call != Call::Rename || from.symlink_metadata().is_ok())
+                .map(name),
             manner: made.manner,
             access: access(&self.store.root, &made.path),
             length: made.data.len(),

@@ -7,8 +7,8 @@ use proptest::strategy::{BoxedStrategy, Union, ValueTree};
 use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
 use sha2::{Digest, Sha256};
 
-use super::{Action, Lifespan, Names, Plan, Step, Who};
-use crate::history::{Expiry, Name};
+use super::{Action, Lifespan, Names, Plan, Step, StorePoint, Who};
+use crate::history::{Call, Expiry, Name};
 use crate::net::{Point, Subject};
 use crate::world::{Migration, Revocation};
 
@@ -59,6 +59,7 @@ fn plan(cast: Cast) -> impl Strategy<Value = Plan> {
         2 => stampede(cast),
         2 => mishap(cast),
         2 => upheaval(cast),
+        1 => at_the_store(cast),
     ];
     let lifespan = select(&[Lifespan::Live, Lifespan::Live, Lifespan::New, Lifespan::Mixed][..]);
     let switches = (rotation(), prop::bool::weighted(0.15), prop::bool::weighted(0.25));
@@ -194,6 +195,42 @@ fn upheaval(cast: Cast) -> Steps {
         .prop_map(|(change, expire, first, remedy, second)| {
             [change, expire, call(first)].into_iter().chain(remedy).chain([call(second)]).collect()
         })
+        .boxed()
+}
+
+/// A refresh is held, killed or failed at a store call. The points are those that most clients have.
+fn at_the_store(cast: Cast) -> Steps {
+    let (tokens, lock) = (StorePoint::TOKEN_FILE, StorePoint::LOCK_FILE);
+    let of_tokens = vec![(Call::Open, tokens), (Call::Read, tokens), (Call::Rename, tokens), (Call::Write, tokens)];
+    let others = [
+        (Call::Open, lock),
+        (Call::Lock, lock),
+        (Call::Unlock, lock),
+        (Call::Remove, lock),
+        (Call::Write, "*"),
+        (Call::Sync, "*"),
+    ];
+    let point = |places: Vec<(Call, &'static str)>| {
+        (select(places), order(cast), 1..=3u16).prop_map(|((call, file), names, nth)| {
+            let nth =
+                std::num::NonZeroU16::new(nth).filter(|nth| nth.get() > 1 && matches!(call, Call::Open | Call::Read));
+            (StorePoint { call: Some(call), file: Some(file.to_owned()), nth, ..StorePoint::each(names[0]) }, names[1])
+        })
+    };
+    let anywhere = [&of_tokens[..], &others].concat();
+    let held = (point(anywhere.clone()), any::<bool>()).prop_map(|((point, peer), overlaps)| {
+        let (name, gate) = (point.process, overlaps.then(|| hold(Subject::Refresh, Point::BeforeCommit)));
+        let steps = [Action::HoldAt(point).into(), call(name)].into_iter().chain(gate);
+        steps.chain([start_call(peer), Action::Proceed(Who::All).into()]).collect::<Vec<_>>()
+    });
+    let killed = point(anywhere)
+        .prop_map(|(point, peer)| vec![Action::KillAt(point.clone()).into(), call(point.process), call(peer)]);
+    let failed = point(of_tokens).prop_map(|(point, peer)| {
+        let (name, ends) = (point.process, Action::Restart(Who::Named(point.process)));
+        vec![Action::FailAt(point).into(), call(name), ends.into(), call(peer)]
+    });
+    (expire(), prop_oneof![2 => held, 1 => killed, 1 => failed])
+        .prop_map(|(expire, steps)| [vec![expire], steps, vec![Action::Release(Subject::Any).into()]].concat())
         .boxed()
 }
 

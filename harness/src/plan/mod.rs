@@ -1,10 +1,12 @@
 //! Plans: what a written case, a generated race and a shrunk counterexample all are.
 
+mod conflicts;
 mod control;
 pub mod explore;
 pub mod feature;
 pub mod generate;
 mod point;
+pub mod preemptions;
 mod simplify;
 mod step;
 pub mod suite;
@@ -99,6 +101,8 @@ pub struct Staging {
     pub margin: Option<u32>,
     /// Whether it only probes the client's basics, and so has no closing calls.
     pub probe: bool,
+    /// Whether it may pass without reaching its store points: a generated plan, or one that its sweep answers for.
+    pub may_miss: bool,
 }
 
 /// Whether processes live from call to call, where the target has both forms.

@@ -54,7 +54,7 @@ pub enum Action {
     Hold(Subject),
     /// Let the earliest held request past its gate, which stays closed.
     Advance(Subject),
-    /// Open a gate, and let its requests go on in the order of their arrival.
+    /// Open a gate, and let its requests go on in the order of their arrival. `any` opens the gates on the store too.
     Release(Subject),
     /// Cut the connection of the earliest held request, or else of the next.
     Drop(Subject),

@@ -36,7 +36,9 @@ pub(super) enum Lapse {
 
 /// Judges the replays that have this cause.
 pub(super) fn blame_replays(run: &Run, lapse: Lapse, judgement: &mut Judgement) {
-    let Some(Replay { token, spending, repeat }) = run.ledger.replays().find(|it| lapse_of(run, it) == lapse) else {
+    // A client that could not save its new tokens is right to use them all the same.
+    let mut replays = run.ledger.replays().filter(|it| run.history.store_error_after(it.spending).is_none());
+    let Some(Replay { token, spending, repeat }) = replays.find(|it| lapse_of(run, it) == lapse) else {
         return;
     };
     let (spender, repeater) = (spending.by, repeat.by);
@@ -63,12 +65,13 @@ fn lapse_of(run: &Run, Replay { token, spending, repeat }: &Replay) -> Lapse {
     let behind = |exchange| run.ledger.operations_behind(exchange).collect::<Vec<_>>();
     let (spenders, repeaters) = (behind(spending), behind(repeat));
     if let Some(killed) = run.ledger.sender_ended(spending).filter(|killed| *killed < repeat.arrived) {
-        // The store is searched at each kill. If the successor was there, the repeater simply did not look.
+        // The store is searched at each kill. If the successor was in the token file, the repeater simply did not look.
         let successor = spending.issued(SecretKind::Refresh);
         let saved = run.history.events_between(killed, repeat.arrived).iter().find_map(|event| match &event.what {
             Happening::Inspected(files) => Some(
                 files
                     .iter()
+                    .filter(|file| file.is_token_file || files.iter().all(|it| !it.is_token_file))
                     .flat_map(|file| &file.secrets)
                     .any(|it| Some(*it) >= successor && it.kind == SecretKind::Refresh),
             ),

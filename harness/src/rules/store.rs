@@ -1,46 +1,18 @@
-//! How tokens are kept. The store is opaque: its files are known only by the secrets found in them.
+//! How tokens are kept. `store.atomic` has no check here: the judge blames it for a call that a half-made save has cost.
 
 use super::refresh::blame_late_use;
-use super::{Check, Judgement, Run};
+use super::{Check, Judgement, Run, durability, exposure};
 use crate::history::{Happening, Moment, Outcome, Party, Secret, SecretKind, StoreFile, Tamper};
 
 pub(super) const CHECKS: &[Check] = &[
-    Check::where_staged("store.private", private),
-    Check::where_staged("store.modes", modes),
-    Check::where_staged("store.atomic", atomic),
+    Check::where_staged("store.private", exposure::private),
+    Check::where_staged("store.modes", exposure::modes),
+    Check::where_staged("store.durable", durability::durable),
     Check::where_staged("store.absolute-expiry", |run, it| blame_late_use(run, true, it)),
     Check::everywhere("store.url-bound", url_bound),
     Check::where_staged("store.failed-login", failed_login),
     Check::where_staged("store.corrupt", corrupt),
 ];
-
-fn private(run: &Run, judgement: &mut Judgement) {
-    for file in token_files(run, judgement) {
-        // The same class of user must be able to enter every directory and to read the file.
-        let open_to = |class: u32| file.mode & (class * 4) != 0 && file.folders.iter().all(|mode| mode & class != 0);
-        if open_to(0o010) || open_to(0o001) {
-            judgement.broken(format!("other users can read the tokens in {} (mode {:04o}).", file.path, file.mode), []);
-        }
-    }
-}
-
-fn modes(run: &Run, judgement: &mut Judgement) {
-    for file in token_files(run, judgement) {
-        if file.mode & 0o077 != 0 {
-            judgement.broken(format!("{} holds tokens and has mode {:04o}.", file.path, file.mode), []);
-        }
-        if let Some(mode) = file.folders[1..].last().filter(|mode| *mode & 0o077 != 0) {
-            judgement.broken(format!("{} holds tokens, and its directory has mode {mode:04o}.", file.path), []);
-        }
-    }
-}
-
-fn atomic(run: &Run, judgement: &mut Judgement) {
-    if let Some(file) = token_files(run, judgement).find(|file| file.rewritten) {
-        let message = format!("{} was rewritten in place, so a reader or a crash can meet half of it.", file.path);
-        judgement.broken(message, []);
-    }
-}
 
 fn url_bound(run: &Run, judgement: &mut Judgement) {
     let Some(changed) = run.history.when(&Happening::Tampered(Tamper::Repoint)) else { return };
@@ -89,8 +61,10 @@ fn corrupt(run: &Run, judgement: &mut Judgement) {
         let (Some(before), Some(after)) = (looks(run, damaged).next(), looks(run, operation.end()).next()) else {
             continue;
         };
-        // Moving it aside keeps it.
-        let mut tokens = before.iter().filter(|file| file.secrets.iter().any(is_token));
+        // Moving it aside keeps it. A store that works on, as from its journal, has lost nothing.
+        let mut later = run.history.operations.iter().filter(|it| it.started > damaged);
+        let is_noticed = later.next().is_some_and(|first| !first.worked());
+        let mut tokens = before.iter().filter(|file| is_noticed && file.holds_token());
         let lost = tokens.find(|file| after.iter().all(|kept| kept.digest != file.digest));
         if let Some(file) = lost.filter(|_| !run.history.has_said(damaged, &REPORTS)) {
             judgement.broken(format!("{name} overwrote the damaged {} without a word about it.", file.path), witnesses);
@@ -108,11 +82,4 @@ fn looks<'a>(run: &Run<'a>, after: Moment) -> impl Iterator<Item = &'a [StoreFil
         Happening::Inspected(files) => Some(files.as_slice()),
         _ => None,
     })
-}
-
-/// Every sight of a file with a token in it. A store in which none can be found, such as an encrypted one, passes.
-fn token_files<'a>(run: &Run<'a>, judgement: &mut Judgement) -> impl Iterator<Item = &'a StoreFile> + use<'a> {
-    let logged_in = run.history.operations.iter().find(|operation| operation.worked());
-    judgement.exercised_if(logged_in.is_some_and(|login| looks(run, login.end()).next().is_some()));
-    looks(run, Moment::default()).flatten().filter(|file| file.secrets.iter().any(is_token))
 }

@@ -34,6 +34,7 @@ impl Bench {
     pub async fn climb(mut self, scope: Scope, pace: &Arc<Pace>) -> Result<Self, TargetError> {
         let climb = |recordings: &mut _| Basics::climb(&self.target.file, scope, recordings);
         self.basics = self.supply(Recordings::default(), pace, climb).await?;
+        self.target.learnt.get_or_init(|| self.basics.learnt.clone());
         Ok(self)
     }
 
@@ -59,10 +60,11 @@ impl Bench {
         ticket: Ticket,
         attempts: &[Attempt],
     ) -> Result<Ruling, TargetError> {
-        let recorded = Recorded::from(driver::drive(plan, &self.target, ticket).await?);
+        let first = plan.survey();
+        let recorded = Recorded::from(driver::drive(&first, &self.target, ticket).await?);
         let mut recordings = Recordings::default();
         for &attempt in attempts {
-            recordings.add(Wanted { plan: plan.clone(), attempt, control: false }, recorded.clone());
+            recordings.add(Wanted { plan: first.clone(), attempt, control: false }, recorded.clone());
         }
         self.supply(recordings, pace, |recordings| self.judge().rule_on(plan, recordings)).await
     }

@@ -20,6 +20,7 @@ use crate::judge::basics::Scope;
 use crate::judge::{Judge, Ruling};
 use crate::plan::Plan;
 use crate::plan::suite::{self, Case};
+use crate::platform::Watch;
 use crate::target::{Target, TargetError};
 use crate::world::Revision;
 use tally::{INCOMPLETE, Tally};
@@ -39,6 +40,8 @@ pub struct Options {
     pub known: BTreeSet<String>,
     /// The digest of the plan that showed each known failure among generated plans, by that failure's id.
     pub known_plans: BTreeMap<String, String>,
+    /// The most store calls that one sweep tries, if there is a limit.
+    pub store_points: Option<usize>,
     /// Whether every written case keeps its whole history.
     pub keep_histories: bool,
 }
@@ -53,6 +56,11 @@ pub struct Runner {
 /// A staged plan, with its id if it is a written case.
 type Job = (Option<String>, Plan);
 
+impl Options {
+    /// How many store calls one sweep tries in a default run. Few clients make as many that can conflict.
+    pub const STORE_POINTS: usize = 64;
+}
+
 impl Default for Options {
     fn default() -> Self {
         Self {
@@ -62,6 +70,7 @@ impl Default for Options {
             shrink_time: None,
             known: BTreeSet::new(),
             known_plans: BTreeMap::new(),
+            store_points: Some(Self::STORE_POINTS),
             keep_histories: false,
         }
     }
@@ -93,11 +102,20 @@ impl Runner {
         }));
         let first_plan = plans.peek().filter(|_| lacking.is_none()).cloned();
 
+        let watches = first_plan.is_some() || cases.iter().any(|case| case.plan.watches_store());
+        report.left_out.extend(Watch::refusal().filter(|_| watches).map(|refusal| LeftOut {
+            what: format!("Every preemption, kill and error at a store call, since {refusal}."),
+            how: "They need Linux 5.19 or later, and a container that allows a seccomp listener.".to_owned(),
+            by_default: false,
+        }));
+
         let cases = self.applicable(bench.judge(), cases, &mut report);
         let races = first_plan.is_some();
-        let mut scope = Scope { revision, at_server: races, by_clock: races, ..Scope::default() };
+        let mut scope = Scope { revision, at_server: races, by_clock: races, store: races, ..Scope::default() };
         cases.iter().for_each(|case| scope.include(&case.plan));
-        let bench = Arc::new(bench.climb(scope, &pace).await?);
+        let mut bench = bench.climb(scope, &pace).await?;
+        bench.basics.most_points = self.options.store_points;
+        let bench = Arc::new(bench);
         let judge = bench.judge();
         let written = self.stage(judge, with_causes(cases, bench.basics.causes(scope, judge.target))?, &mut report);
 
@@ -108,9 +126,10 @@ impl Runner {
         let due = plans.take_while(|_| races && until.is_none_or(|until| Instant::now() < until));
         let generated = due.map_while(|plan| Some((None, stage(plan).ok()?)));
 
-        let mut tally = Tally::new(&self.options.known_plans);
+        let (mut tally, mut is_sampled) = (Tally::new(&self.options.known_plans), false);
         sweep(&bench, &pace, self.in_order(written, generated), |(id, plan), ruling| {
-            progress(ruling.verdict() == Verdict::Pass);
+            progress(matches!(ruling.verdict(), Verdict::Pass | Verdict::NotApplicable));
+            is_sampled |= ruling.sweep.as_ref().is_some_and(|extent| extent.left_out > 0);
             tally.cover(&ruling);
             match id {
                 Some(id) => report.cases.push(ruling.case(&id, &plan, self.options.keep_histories)),
@@ -118,6 +137,11 @@ impl Runner {
             }
         })
         .await?;
+        report.left_out.extend(self.options.store_points.filter(|_| is_sampled).map(|most| LeftOut {
+            what: format!("In each sweep of the store calls, all but the {most} most telling points."),
+            how: "Run with --slow --all.".to_owned(),
+            by_default: most >= Options::STORE_POINTS,
+        }));
         report.cases.extend(self.counterexamples(&bench, &pace, &mut tally).await?);
         report.cases.sort_by(|one, other| one.id.cmp(&other.id));
         tally.fill_in(&mut report);

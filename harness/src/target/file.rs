@@ -148,7 +148,7 @@ impl TargetFile {
             "needs-login" => self.adapter.is_some() || self.needs_login.is_some(),
             "token-file" => self.token_file.is_some(),
             "lock-file" => self.lock_file.is_some(),
-            "issuer-member" => self.token_file.is_some() && self.issuer_member.is_some(),
+            "issuer-member" => self.issuer_member.is_some(),
             "repoint" => {
                 let mut texts = self.files.values().chain(self.env.values()).chain(self.call.iter().flatten());
                 self.adapter.is_some() || texts.any(|text| text.contains("{url}"))

@@ -50,7 +50,7 @@ pub(super) struct Started {
 impl<'a> Launcher<'a> {
     /// Makes a fresh store for clients of `url`, with the named settings switched on.
     pub fn new(target: &'a Target, url: &str, settings: &[String]) -> io::Result<Self> {
-        let store = Store::create(target.scratch.path())?;
+        let store = Store::create(target.scratch.path(), target.token_file(), target.lock_file())?;
         let text = |path: &Path| path.to_string_lossy().into_owned();
         let mut values = target.places.clone();
         values.extend([

@@ -1,18 +1,18 @@
 //! The directories that one world's processes share, and what the harness can see or do there from outside.
 
-use std::collections::HashMap;
 use std::fs::{self, File};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::FlockOperation;
 use tempfile::TempDir;
 use walkdir::WalkDir;
+use wildmatch::WildMatch;
 
-use super::TargetFile;
 use crate::history::{Secret, StoreFile, Tamper};
+use crate::net;
 
 /// Files beyond these bounds are not searched for secrets.
 const MAX_FILE: u64 = 1 << 20;
@@ -21,14 +21,15 @@ const MAX_FILES: usize = 2_000;
 /// A store and a home, removed when this is dropped.
 pub struct Store {
     root: TempDir,
-    /// Each file that held a secret at the last look, kept open so that a rename cannot pass for a rewrite.
-    seen: HashMap<PathBuf, (File, String)>,
+    /// Patterns for the client's token file and its lock file, where they are known.
+    token_file: Option<String>,
+    lock_file: Option<String>,
     lock: Option<File>,
 }
 
 impl Store {
-    pub(super) fn create(parent: &Path) -> io::Result<Self> {
-        let store = Self { root: tempfile::tempdir_in(parent.canonicalize()?)?, seen: HashMap::new(), lock: None };
+    pub(super) fn create(parent: &Path, token_file: Option<String>, lock_file: Option<String>) -> io::Result<Self> {
+        let store = Self { root: tempfile::tempdir_in(parent.canonicalize()?)?, token_file, lock_file, lock: None };
         // As open as a home directory often is, so that the client's own modes decide who can read its tokens.
         for folder in [store.path(), store.home()] {
             fs::DirBuilder::new().mode(0o755).create(folder)?;
@@ -56,63 +57,48 @@ impl Store {
         self.lock.is_some()
     }
 
-    /// The files in which `secrets_in` finds something.
-    pub fn inspect(&mut self, secrets_in: impl Fn(&str) -> Vec<Secret>) -> Vec<StoreFile> {
-        let mode = |path: &Path| fs::metadata(path).map_or(0, |it| it.permissions().mode() & 0o777);
-        let mut seen = HashMap::new();
-        let mut found = Vec::new();
-        for entry in WalkDir::new(self.root()).min_depth(2).sort_by_file_name().into_iter().flatten().take(MAX_FILES) {
-            let file = Some(&entry).filter(|it| it.file_type().is_file()).and_then(|it| File::open(it.path()).ok());
-            let Some((text, file)) = file.map(|file| (text_of(&file), file)) else { continue };
-            let secrets = secrets_in(&text);
-            if secrets.is_empty() {
-                continue;
-            }
-            // A database rewrites its pages in place, but has a journal for that.
-            let rewritten = self.seen.get(entry.path()).is_some_and(|(file, before)| {
-                let now = text_of(file);
-                !before.contains('\0') && !secrets_in(&now).is_empty() && !now.starts_with(before.as_str())
-            });
-            let mut folders: Vec<u32> = entry.path().ancestors().skip(1).take(entry.depth() - 1).map(mode).collect();
-            folders.reverse();
+    /// The token file, and the files in which `secrets_in` finds something.
+    pub fn inspect(&self, secrets_in: impl Fn(&str) -> Vec<Secret>) -> Vec<StoreFile> {
+        let token_file = self.find(self.token_file.as_deref()).ok();
+        let describe = |path: PathBuf| {
+            let text = text_of(&File::open(&path).ok()?);
+            let (secrets, is_token_file) = (secrets_in(&text), !text.is_empty() && Some(&path) == token_file.as_ref());
             let mut digest = DefaultHasher::new();
             text.hash(&mut digest);
-            let path = entry.path().strip_prefix(self.root()).unwrap_or(entry.path()).display().to_string();
-            found.push(StoreFile {
-                path,
-                mode: mode(entry.path()),
-                folders,
-                secrets,
-                digest: digest.finish(),
-                rewritten,
-            });
-            seen.insert(entry.into_path(), (file, text));
-        }
-        self.seen = seen;
-        found
+            let access = (is_token_file || !secrets.is_empty()).then(|| net::access(self.root(), &path))??;
+            Some(StoreFile { path: self.name(&path), access, secrets, is_token_file, digest: digest.finish() })
+        };
+        self.files().filter_map(describe).collect()
     }
 
-    /// Does to the target's token file or lock file what `tamper` says. Other kinds of tampering do nothing here.
-    pub fn tamper(&mut self, tamper: Tamper, target: &TargetFile) -> io::Result<()> {
-        let named = |name: &Option<String>| {
-            let name = name.as_deref().unwrap_or_default().replace("{home}", "../home").replace("{store}", ".");
-            self.path().join(name)
-        };
-        let (tokens, lock) = (named(&target.token_file), named(&target.lock_file));
+    /// Does to the token file or the lock file what `tamper` says. Other kinds of tampering do nothing here.
+    pub fn tamper(&mut self, tamper: Tamper, issuer_member: Option<&str>) -> io::Result<()> {
+        let (tokens, lock) = (|| self.find(self.token_file.as_deref()), || self.find(self.lock_file.as_deref()));
         match tamper {
             Tamper::Corrupt => {
-                // Only the very end goes, so that the file still holds tokens which an error could quote.
-                let length = fs::read(&tokens)?.trim_ascii_end().len().saturating_sub(2);
-                File::options().write(true).open(&tokens)?.set_len(length as u64)?;
+                // Of a text only the very end goes, so that it still holds tokens which an error could quote. The end
+                // of a database may be unused.
+                let bytes = fs::read(tokens()?)?;
+                let length =
+                    if bytes.contains(&0) { bytes.len() / 2 } else { bytes.trim_ascii_end().len().saturating_sub(2) };
+                File::options().write(true).open(tokens()?)?.set_len(length as u64)?;
             }
-            Tamper::Delete => fs::remove_file(tokens)?,
+            Tamper::Delete => {
+                let tokens = tokens()?;
+                fs::remove_file(&tokens)?;
+                // SQLite must not find the log of a database that is gone.
+                for suffix in ["-wal", "-shm"] {
+                    let _ = fs::remove_file(format!("{}{suffix}", tokens.display()));
+                }
+            }
             Tamper::StripIssuer => {
-                let mut record: serde_json::Map<_, _> = serde_json::from_slice(&fs::read(&tokens)?)?;
-                record.remove(target.issuer_member.as_deref().unwrap_or_default());
-                fs::write(tokens, serde_json::to_vec_pretty(&record)?)?;
+                let mut record: serde_json::Map<_, _> = serde_json::from_slice(&fs::read(tokens()?)?)?;
+                record.remove(issuer_member.unwrap_or_default());
+                fs::write(tokens()?, serde_json::to_vec_pretty(&record)?)?;
             }
-            Tamper::TakeLock if self.lock.is_none() => self.lock = Some(locked(&lock)?),
+            Tamper::TakeLock if self.lock.is_none() => self.lock = Some(locked(&lock()?)?),
             Tamper::ReplaceLock => {
+                let lock = lock()?;
                 let new = lock.with_extension("new");
                 let held = locked(&new)?;
                 fs::rename(new, lock)?;
@@ -121,8 +107,29 @@ impl Store {
             Tamper::FreeLock => self.lock = None,
             Tamper::TakeLock | Tamper::FillDisk | Tamper::FreeDisk | Tamper::Repoint => {}
         }
-        self.seen.clear();
         Ok(())
+    }
+
+    /// The file that a pattern means. Of several that match, that is the one written last.
+    fn find(&self, pattern: Option<&str>) -> io::Result<PathBuf> {
+        let pattern = pattern.ok_or(io::ErrorKind::NotFound)?;
+        if !pattern.contains('*') {
+            return Ok(self.root().join(pattern));
+        }
+        let pattern = WildMatch::new(pattern);
+        let matching = self.files().filter(|path| pattern.matches(&self.name(path)));
+        Ok(matching
+            .max_by_key(|path| fs::metadata(path).and_then(|it| it.modified()).ok())
+            .ok_or(io::ErrorKind::NotFound)?)
+    }
+
+    fn files(&self) -> impl Iterator<Item = PathBuf> {
+        let entries = WalkDir::new(self.root()).min_depth(2).sort_by_file_name().into_iter().flatten().take(MAX_FILES);
+        entries.filter(|entry| entry.file_type().is_file()).map(walkdir::DirEntry::into_path)
+    }
+
+    fn name(&self, path: &Path) -> String {
+        path.strip_prefix(self.root()).unwrap_or(path).display().to_string()
     }
 }
 
@@ -157,7 +164,7 @@ mod tests {
     #[test]
     fn the_search_stops_at_its_limits() {
         let token = Secret { kind: SecretKind::Access, serial: 1, issuer: Issuer::A };
-        let mut store = Store::create(&std::env::temp_dir()).unwrap();
+        let store = Store::create(&std::env::temp_dir(), None, None).unwrap();
         let padded = |size: u64| "token".to_owned() + &" ".repeat(size as usize - 5);
         fs::write(store.path().join("a-largest"), padded(MAX_FILE)).unwrap();
         fs::write(store.path().join("b-too-large"), padded(MAX_FILE + 1)).unwrap();

@@ -9,5 +9,7 @@ mod detached;
 mod limits;
 mod plans;
 mod report;
+#[cfg(target_os = "linux")]
+mod store_calls;
 mod targets;
 mod verdicts;

@@ -99,7 +99,7 @@ fn an_exploration_has_each_order_once() {
 #[test]
 fn mcp_grant_passes_a_small_exploration_and_a_few_plans() {
     let desk = Desk::new();
-    desk.grantlab("explore --processes 2 --depth 3").expect(0, "The scope has 72 schedules");
+    desk.grantlab("explore --processes 2 --depth 3 --preemptions 0").expect(0, "The scope has 72 schedules");
     desk.grantlab("fuzz --plans 60 --seed 2 --out out").expect(0, "60 plans");
     let coverage = desk.report("out").coverage;
     assert!(coverage.iter().any(|situation| situation.name == "overlap reached" && situation.count > 20));

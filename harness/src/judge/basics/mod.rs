@@ -7,6 +7,7 @@ mod margin;
 mod probe;
 mod refreshing;
 mod staging;
+mod store;
 
 use std::collections::BTreeSet;
 
@@ -15,6 +16,7 @@ use grantlab_reports::Case;
 use super::{Doubt, Judge, Recorded, Recordings};
 use crate::history::{Endpoint, Expiry, Operation, Outcome, Task};
 use crate::plan::Plan;
+use crate::plan::sweep::Learnt;
 use crate::rules::Run;
 use crate::target::TargetFile;
 use crate::world::Revision;
@@ -35,6 +37,11 @@ pub struct Basics {
     pub failures: Vec<Case>,
     /// What a report must say of how its races were staged.
     pub notes: Vec<String>,
+    /// What its store calls showed.
+    pub learnt: Learnt,
+    /// The most points that one sweep tries, if there is a limit.
+    pub most_points: Option<usize>,
+    watching: store::Watching,
     cannot_log_in: bool,
     /// Why it does not work through the proxy, if it does not.
     unproxied: Option<String>,
@@ -56,6 +63,8 @@ pub struct Scope {
     pub by_clock: bool,
     /// Whether any site goes by a name, which only the proxy answers for.
     pub names: bool,
+    /// Whether any plan has to know the token file, the lock or the store calls.
+    pub store: bool,
     /// Whether to try what no verdict depends on, for advice on the target file.
     pub advice: bool,
 }
@@ -88,6 +97,8 @@ impl Scope {
         self.at_server |= plan.expiries_from(0).any(|how| how == Expiry::AtServer);
         self.by_clock |= plan.expiries_from(0).any(|how| how == Expiry::ByClock);
         self.names |= plan.uses_names();
+        let needs_a_file = |feature| ["token-file", "lock-file", "issuer-member"].contains(&feature);
+        self.store |= plan.watches_store() || plan.requirements().any(needs_a_file);
     }
 }
 
@@ -122,6 +133,9 @@ impl Basics {
         if let Some(proxied) = proxied {
             basics.unproxied = first_failure(&proxied?);
             basics.rungs.push(attachment::proxy(basics.unproxied.as_deref()));
+        }
+        if scope.store && has("store-calls") && has("shared-store") && !has("one-shot") {
+            basics.learn_store(&mut prober)?;
         }
         basics.observe(target, &login, recordings);
         Some(basics)

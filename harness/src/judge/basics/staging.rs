@@ -27,6 +27,9 @@ impl Basics {
         if self.cannot_log_in {
             return Some(blocked(PLAIN_LOGIN));
         }
+        if self.floods_store() && plan.requirements().any(|feature| feature == "store-calls") {
+            return Some(Doubt::of_flood());
+        }
         if let Some(failure) = self.unproxied.as_ref().filter(|_| plan.uses_names()) {
             return Some(Doubt::firm(format!(
                 "not run, since the client does not work through the proxy and its CA; if it cannot, add `https-proxy` to \
@@ -41,6 +44,7 @@ impl Basics {
     /// The plan with the expiry, the margin and the layout under which the client refreshes.
     pub(in crate::judge) fn stage(&self, id: &str, mut plan: Plan, target: &TargetFile) -> Plan {
         plan.staging.margin = self.refreshing.and_then(Refreshing::seconds);
+        plan.watch &= !self.floods_store();
         if plan.closing_expiry().is_none() {
             return plan;
         }

@@ -30,7 +30,8 @@ const SOUND: Model = Model {
     uses_proxy: true,
     habit: "",
 };
-const ALL: Scope = Scope { revision: Revision::V20251125, at_server: true, by_clock: true, names: true, advice: true };
+const ALL: Scope =
+    Scope { revision: Revision::V20251125, at_server: true, by_clock: true, names: true, store: false, advice: true };
 
 impl Model {
     fn play(self, target: &TargetFile, Wanted { plan, attempt, .. }: &Wanted) -> String {

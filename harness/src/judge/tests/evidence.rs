@@ -155,9 +155,9 @@ fn a_case_does_not_apply_to_a_client_that_lacks_what_it_needs() {
 fn a_generated_plan_keeps_only_what_the_client_can_do() {
     let generated = plan("steps = [{ call = 'a', times = 2 }, { fail = 'refresh', times = 2 }, { logout = 'a' }]");
     let basics = Basics::default();
-    let fitted = |keys| Judge { target: &target(keys), basics: &basics }.fit(generated.clone());
-    assert_eq!(fitted(""), plan("steps = [{ call = 'a' }, { fail = 'refresh', times = 2 }]"));
-    assert_eq!(fitted("features = ['parallel', 'logout']"), generated);
+    let fitted = |keys| Judge { target: &target(keys), basics: &basics }.fit(generated.clone()).steps;
+    assert_eq!(fitted(""), plan("steps = [{ call = 'a' }, { fail = 'refresh', times = 2 }]").steps);
+    assert_eq!(fitted("features = ['parallel', 'logout']"), generated.steps);
     let lacking = |keys| Judge { target: &target(keys), basics: &basics }.cannot_race();
     assert_eq!([lacking(""), lacking("lacks = ['shared-store']")], [None, Some("shared-store")]);
 }

@@ -14,7 +14,7 @@ use tokio::task::{JoinHandle, spawn_local};
 use crate::client::{Client, Settings};
 use crate::failure::{Failure, Outcome, fail};
 use crate::flaws::Flaw::*;
-use crate::{device, lock, login, store};
+use crate::{device, login, store};
 
 /// Answers operations until the input ends.
 pub async fn serve(loopback: bool) -> std::io::Result<()> {
@@ -166,15 +166,13 @@ fn told_to_end() -> std::io::Result<impl Future<Output = ()>> {
 fn hello(loopback: bool) -> Value {
     let mut features = FEATURES.to_vec();
     features.extend(loopback.then_some("loopback"));
-    let mut hello = json!({
-        "event": "hello", "protocol": 1, "name": "specimen", "features": features,
-        "token_file": format!("{}/{}", store::DIRECTORY, store::GRANT), "issuer_member": "issuer",
-    });
+    // It names neither its token file nor its lock, so that the harness has to learn them.
+    let mut hello = json!({"event": "hello", "protocol": 1, "name": "specimen", "features": features});
     if crate::design::Design::OneCall.on() {
         hello["lacks"] = json!(["long-lived", "cancel", "parallel"]);
     }
-    if lock::is_flock() {
-        hello["lock_file"] = format!("{}/{}", store::DIRECTORY, lock::FILE).into();
+    if store::is_one_json_file() {
+        hello["issuer_member"] = "issuer".into();
     }
     hello
 }

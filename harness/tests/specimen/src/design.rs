@@ -17,6 +17,14 @@ pub enum Design {
     Fcntl,
     /// Uses no kernel lock: takes numbered turns in files that name their owner, and passes over a dead owner.
     PidFile,
+    /// Creates its lock with `O_EXCL`, and takes a dead owner's over under a brief `flock`, so that only one can.
+    ExclusiveFile,
+    /// Rewrites the token file in place, under a journal.
+    Journal,
+    /// Keeps the grant in SQLite.
+    Sqlite,
+    /// Keeps the grant in base64, so that no token can be seen in the file.
+    Encoded,
     /// Refreshes when half of a token's lifetime has passed.
     Eager,
     /// Ignores the clock and refreshes only on a 401.

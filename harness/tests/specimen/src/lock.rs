@@ -1,7 +1,7 @@
 //! The exclusive right to spend and replace the stored grant, by each mechanism.
 
 use std::fs::{self, File, OpenOptions};
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -78,11 +78,6 @@ pub async fn for_refreshing(store: &Store) -> Outcome<Guard> {
     }
 }
 
-/// Whether another program could exclude this one by calling `flock` on the lock file.
-pub fn is_flock() -> bool {
-    !Design::Fcntl.on() && !Design::PidFile.on()
-}
-
 async fn take(store: &Store) -> Outcome<Guard> {
     store.create()?;
     let mut guard = Guard::default();
@@ -94,6 +89,9 @@ async fn take(store: &Store) -> Outcome<Guard> {
     }
     if Design::PidFile.on() {
         return take_turn(store, guard).await;
+    }
+    if Design::ExclusiveFile.on() || flaws::any([ChecksThenCreatesLock, BreaksLockUnguarded]) {
+        return own_file(store, guard).await;
     }
     if LockLeftByKill.on() {
         return create_exclusively(store.path(FILE), guard).await;
@@ -168,8 +166,46 @@ async fn take_turn(store: &Store, mut guard: Guard) -> Outcome<Guard> {
     Ok(guard)
 }
 
-fn owner_lives(turn: &Path) -> io::Result<bool> {
-    let owner = fs::read_to_string(turn)?.parse().ok().and_then(Pid::from_raw);
+/// The lock is a file that names its owner.
+async fn own_file(store: &Store, mut guard: Guard) -> Outcome<Guard> {
+    let path = store.path(FILE);
+    while !try_to_own(store, &path)? {
+        guard.waited = true;
+        sleep(POLL).await;
+    }
+    guard.on_release = Some(Release::Unlink(path));
+    Ok(guard)
+}
+
+fn try_to_own(store: &Store, path: &Path) -> Outcome<bool> {
+    // While this is held nobody is between creating the file and writing to it, or between reading and removing it.
+    let turnstile = private().create(true).open(store.path("turnstile"))?;
+    if !BreaksLockUnguarded.on() {
+        turnstile.lock()?;
+    }
+    if store::absent_if_missing(owner_lives(path))? == Some(false) {
+        store::remove_if_there(path)?;
+    }
+    let pid = std::process::id();
+    let created = if ChecksThenCreatesLock.on() {
+        drop(turnstile);
+        if path.try_exists()? {
+            return Ok(false);
+        }
+        store.stage(&pid, 0o600)?.persist(path).map(drop).map_err(|failure| failure.error)
+    } else if BreaksLockUnguarded.on() {
+        store.stage(&pid, 0o600)?.persist_noclobber(path).map(drop).map_err(|failure| failure.error)
+    } else {
+        private().create_new(true).open(path).and_then(|mut file| file.write_all(pid.to_string().as_bytes()))
+    };
+    match created {
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(false),
+        created => Ok(created.map(|()| true)?),
+    }
+}
+
+fn owner_lives(lock: &Path) -> io::Result<bool> {
+    let owner = fs::read_to_string(lock)?.parse().ok().and_then(Pid::from_raw);
     Ok(owner.is_some_and(|owner| test_kill_process(owner).is_ok()))
 }
 
@@ -186,7 +222,7 @@ fn private() -> OpenOptions {
 }
 
 /// The lock file.
-pub const FILE: &str = "grant.lock";
+const FILE: &str = "grant.lock";
 const BUSY: &str = "another process holds the lock";
 const PATIENCE: Duration = Duration::from_secs(60);
 const POLL: Duration = Duration::from_millis(20);

@@ -8,7 +8,7 @@ use std::time::Duration;
 use reqwest::StatusCode;
 use tokio::sync::RwLock;
 use tokio::task::spawn_local;
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep_until};
 
 use crate::client::Client;
 use crate::design::Design;
@@ -149,7 +149,9 @@ pub async fn renew(client: &Rc<Client>, need: Need) -> Outcome<Renewal> {
 fn read_again(client: &Client, need: &Need, guard: &Guard) -> Outcome<Option<Grant>> {
     let seen = &need.seen;
     let stored = client.store.grant()?;
-    let Some(stored) = stored else { return Ok(ResurrectsGrant.on().then(|| seen.clone())) };
+    let Some(stored) = stored else {
+        return Ok(flaws::any([ResurrectsGrant, ReadErrorTrustsMemory]).then(|| seen.clone()));
+    };
     let same = stored.access_token == seen.access_token;
     let trusts_seen = flaws::any([NoReread, StaleMemory])
         || need.cause.has(RereadOnlyOn401, RereadOnlyOnClock)
@@ -249,7 +251,6 @@ impl Refresh {
                 Err(Setback::Unavailable { .. }) if tries < 20 && NoBackoff.on() => {}
                 Err(Setback::Unavailable { .. }) if tries == 1 && RetryWithoutReread.on() => {
                     self.guard = Guard::default();
-                    sleep(Duration::from_millis(300)).await;
                     self.guard = lock::for_writing(&client.store).await?;
                 }
                 Err(Setback::Gone(_)) if tries == 1 && Design::StoredEndpoint.on() => {
@@ -295,7 +296,6 @@ impl Refresh {
         client.memory.replace(Some(grant.clone()));
         if UnlockBeforeSave.on() {
             self.guard = Guard::default();
-            sleep(Duration::from_millis(50)).await;
         }
         let mut unsaved = None;
         if flaws::any([UseBeforeSave, SavesInBackground]) {
@@ -305,7 +305,7 @@ impl Refresh {
             client.store.save(&on_disk)?;
         }
         if let Some(unsaved) = unsaved.take_if(|_| SavesInBackground.on()) {
-            spawn_local(async move { (sleep(Duration::from_millis(200)).await, unsaved).0 });
+            std::thread::spawn(move || drop(unsaved));
         }
         Ok(Renewal { grant, origin: Origin::Issuer, unsaved })
     }

@@ -4,8 +4,9 @@ use std::fs::{self, DirBuilder, Permissions};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::UNIX_EPOCH;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
@@ -15,6 +16,7 @@ use crate::failure::{Outcome, fail};
 use crate::flaws::{self, Flaw::*};
 use crate::registration::Registration;
 use crate::scope::Scopes;
+use crate::{database, journal};
 
 /// The tokens of a login, with all that is needed to refresh them.
 #[derive(Clone, Serialize, Deserialize)]
@@ -89,6 +91,11 @@ impl Store {
     pub fn grant(&self) -> Outcome<Option<Grant>> {
         let modified = fs::metadata(self.path(GRANT)).map_or(0, |file| file.mtime());
         let Some(mut grant) = self.read::<Grant>(GRANT)? else { return Ok(None) };
+        if GrantInTwoFiles.on()
+            && let Some(Grant { issuer, token_endpoint, client, .. }) = self.read(PIN)?
+        {
+            grant = Grant { issuer, token_endpoint, client, ..grant };
+        }
         grant.modified = modified;
         if RelativeExpiry.on() {
             grant.expires_at = grant.lifetime.map(|lifetime| now() + lifetime);
@@ -98,13 +105,24 @@ impl Store {
 
     /// Replaces the stored grant. The caller holds the lock.
     pub fn save(&self, grant: &Grant) -> Outcome<()> {
+        let (path, json) = (self.path(GRANT), serde_json::to_vec_pretty(grant)?);
+        self.create()?;
         if LooseBackup.on() {
             self.stage(grant, 0o644)?.persist(self.path("grant.json.bak"))?;
         }
-        if WritesInPlace.on() && self.path(GRANT).exists() {
-            return self.overwrite_slowly(&serde_json::to_vec(grant)?);
+        if GrantInTwoFiles.on() {
+            self.write(PIN, &Grant { access_token: String::new(), refresh_token: None, ..grant.clone() })?;
         }
-        self.write(GRANT, grant)
+        if RemovesBeforeRename.on() {
+            remove_if_there(&path)?;
+        }
+        match () {
+            () if Design::Sqlite.on() => database::write(&path, Some(&json)),
+            () if Design::Journal.on() => Ok(journal::write(&path, &json)?),
+            () if WritesInPlace.on() => Ok(journal::overwrite(&path, &json)?),
+            () if is_encoded() => self.write(GRANT, &BASE64_STANDARD.encode(json)),
+            () => self.write(GRANT, grant),
+        }
     }
 
     /// Fails if a grant like this one could not be saved.
@@ -123,10 +141,7 @@ impl Store {
 
     /// The content of a file, if there is one.
     pub fn read<T: DeserializeOwned>(&self, name: &str) -> Outcome<Option<T>> {
-        let bytes = match fs::read(self.path(name)) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
-            bytes => bytes?,
-        };
+        let Some(bytes) = self.content(name)? else { return Ok(None) };
         match serde_json::from_slice(&bytes) {
             Ok(content) => Ok(Some(content)),
             Err(_) if CorruptIsAbsent.on() => Ok(None),
@@ -137,18 +152,29 @@ impl Store {
         }
     }
 
-    /// Replaces a file in one step. There is no fsync, because the harness kills processes and not machines.
+    /// Replaces a file in one step.
     pub fn write(&self, name: &str, content: &impl Serialize) -> Outcome<()> {
-        let mode = if flaws::any([WorldReadableStore, LooseFileMode]) { 0o644 } else { 0o600 };
-        self.stage(content, mode)?.persist(self.path(name))?;
+        let is_loose = flaws::any([WorldReadableStore, EncodedAndReadable, LooseFileMode, BrieflyReadable]);
+        let staged = self.stage(content, if is_loose { 0o644 } else { 0o600 })?;
+        if BrieflyReadable.on() {
+            staged.as_file().set_permissions(Permissions::from_mode(0o600))?;
+        }
+        if !flaws::any([NoSync, SyncsOnlyDirectory]) {
+            staged.as_file().sync_all()?;
+        }
+        staged.persist(self.path(name))?;
+        if !NoSync.on() {
+            fs::File::open(&self.directory)?.sync_all()?;
+        }
         Ok(())
     }
 
     /// Removes a file, if there is one.
     pub fn remove(&self, name: &str) -> Outcome<()> {
-        match fs::remove_file(self.path(name)) {
-            Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error.into()),
-            _ => Ok(()),
+        match name {
+            GRANT if Design::Sqlite.on() => database::write(&self.path(name), None),
+            GRANT if Design::Journal.on() => Ok(journal::remove(&self.path(name))?),
+            _ => Ok(remove_if_there(&self.path(name))?),
         }
     }
 
@@ -159,7 +185,8 @@ impl Store {
 
     /// Makes the directory, unless it is there.
     pub fn create(&self) -> io::Result<()> {
-        match DirBuilder::new().mode(if WorldReadableStore.on() { 0o755 } else { 0o700 }).create(&self.directory) {
+        let is_open = flaws::any([WorldReadableStore, EncodedAndReadable, BrieflyReadable]);
+        match DirBuilder::new().mode(if is_open { 0o755 } else { 0o700 }).create(&self.directory) {
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
             created => created,
         }
@@ -174,13 +201,50 @@ impl Store {
         Ok(file)
     }
 
-    fn overwrite_slowly(&self, bytes: &[u8]) -> Outcome<()> {
-        let (head, tail) = bytes.split_at(bytes.len() / 2);
-        let mut file = fs::File::create(self.path(GRANT))?;
-        file.write_all(head)?;
-        std::thread::sleep(Duration::from_millis(20));
-        Ok(file.write_all(tail)?)
+    fn content(&self, name: &str) -> Outcome<Option<Vec<u8>>> {
+        let path = self.path(name);
+        match name {
+            GRANT if Design::Sqlite.on() => database::read(&path),
+            GRANT if Design::Journal.on() => Ok(journal::read(&path)?),
+            GRANT if is_encoded() => {
+                let decode = |text: Vec<u8>| {
+                    let encoded = serde_json::from_slice::<String>(&text).ok();
+                    encoded.and_then(|encoded| BASE64_STANDARD.decode(encoded).ok()).unwrap_or(text)
+                };
+                Ok(absent_if_missing(fs::read(path))?.map(decode))
+            }
+            GRANT if flaws::any([ReadErrorClearsStore, ReadErrorTrustsMemory]) => {
+                let content = fs::read(&path).ok();
+                if content.is_none() && ReadErrorClearsStore.on() {
+                    remove_if_there(&path)?;
+                }
+                Ok(content)
+            }
+            _ => Ok(absent_if_missing(fs::read(path))?),
+        }
     }
+}
+
+/// Turns the error of a missing file into `None`.
+pub fn absent_if_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        result => result.map(Some),
+    }
+}
+
+/// Removes a file, if there is one.
+pub fn remove_if_there(path: &Path) -> io::Result<()> {
+    absent_if_missing(fs::remove_file(path)).map(drop)
+}
+
+/// Whether another program could edit the grant as one JSON object.
+pub fn is_one_json_file() -> bool {
+    !Design::Sqlite.on() && !is_encoded() && !GrantInTwoFiles.on()
+}
+
+fn is_encoded() -> bool {
+    Design::Encoded.on() || EncodedAndReadable.on()
 }
 
 /// The time in Unix seconds.
@@ -193,6 +257,7 @@ fn ignores_clock() -> bool {
 }
 
 /// The specimen's own directory within the one that it is given.
-pub const DIRECTORY: &str = "tokens";
+const DIRECTORY: &str = "tokens";
 /// The token file.
 pub const GRANT: &str = "grant.json";
+const PIN: &str = "issuer.json";

@@ -23,6 +23,19 @@ const AREAS: [&str; 4] = ["fence", "issuer", "refresh", "store"];
 /// These need a real host name, a pre-registered client or two minutes, and are covered with the other rules of the wire.
 const NO_RACE: [&str; 4] =
     ["issuer.exception-scoped", "issuer.static-mismatch", "reuses-static-client", "refresh.timeout"];
+/// Only a sweep of the store calls catches these, which `store.rs` checks.
+const SWEPT: [&str; 10] = [
+    "unlock-before-save",
+    "checks-then-creates-lock",
+    "breaks-lock-unguarded",
+    "retry-without-reread",
+    "saves-in-background",
+    "writes-in-place",
+    "removes-before-rename",
+    "grant-in-two-files",
+    "read-error-clears-store",
+    "read-error-trusts-memory",
+];
 
 #[derive(Deserialize)]
 struct Listing {
@@ -71,15 +84,14 @@ async fn first_catch(bench: &Bench, rule: &str, cases: impl Iterator<Item = Case
 async fn missed(seeds: u64, limit: Option<u32>) -> Vec<String> {
     let (pace, cases) = (Pace::new(128), race_cases());
     let only = std::env::var("FLAW").unwrap_or_default();
-    let flaws = listing().flaws.into_iter().filter(|flaw| flaw.name.contains(&only));
+    let flaws = listing().flaws.into_iter().filter(|flaw| flaw.name.contains(&only) && !SWEPT.contains(&&*flaw.name));
     let hunts = stream::iter(flaws).map(async |Entry { name, rule }| {
         let mut cases = cases.clone();
         // Only the longest hold outlasts this one's patience.
         let is_hinted = |case: &Case| name == "gives-up-after-30s" && case.id == "fence/hold-35s";
-        cases.sort_by_key(|case| {
-            (!is_hinted(case), case.plan.waits() > 8.0, !case.plan.proves(&rule), case.id.contains('+'))
-        });
-        let scope = Scope { at_server: true, by_clock: true, ..Scope::default() };
+        let is_costly = |case: &Case| case.plan.waits() > 8.0 || case.plan.is_sweep();
+        cases.sort_by_key(|case| (!is_hinted(case), is_costly(case), !case.plan.proves(&rule), case.id.contains('+')));
+        let scope = Scope { at_server: true, by_clock: true, store: true, ..Scope::default() };
         let bench = Bench::new(specimen("--flaw", &name, limit).await).climb(scope, &pace).await.unwrap();
         for seed in 1..=if is_hinted(&cases[0]) { 1 } else { seeds } {
             let generator = Generator { seed, processes: None };
@@ -97,7 +109,9 @@ async fn missed(seeds: u64, limit: Option<u32>) -> Vec<String> {
 
 async fn run_on_design(name: &str, cases: Vec<Case>, seed: u64, plans: u64) -> Report {
     let generator = Generator { seed, processes: None };
-    let runner = Runner::new(specimen("--design", name, None).await, Options::default());
+    // `store.rs` tries every point, on the designs whose stores differ.
+    let options = Options { store_points: Some(2), ..Options::default() };
+    let runner = Runner::new(specimen("--design", name, None).await, options);
     runner.run(cases, (0..plans).map(|number| generator.plan(number)), |_| {}).await.unwrap()
 }
 

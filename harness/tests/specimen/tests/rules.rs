@@ -8,6 +8,7 @@ use std::sync::Arc;
 use futures_util::{StreamExt, stream};
 use grantlab::driver::Pace;
 use grantlab::history::{History, Recording, Sender};
+use grantlab::judge::basics::Scope;
 use grantlab::plan::suite::{self, Case};
 use grantlab::rules::{Run, catalog};
 use grantlab::runner::{Bench, Options, Runner};
@@ -51,7 +52,7 @@ async fn specimen(flaw: Option<&str>) -> Target {
 /// The cases that prove a rule, the quickest first. Slow ones count only where there is no other.
 fn proofs<'a>(cases: &'a [Case], rule: &str) -> Vec<&'a Case> {
     let mut proofs: Vec<_> = cases.iter().filter(|case| case.plan.proves.iter().any(|it| it == rule)).collect();
-    proofs.sort_by_key(|case| (case.plan.waits() as u64, case.id.contains('+')));
+    proofs.sort_by_key(|case| (case.plan.waits() as u64, case.plan.is_sweep(), case.id.contains('+')));
     let has_quick = proofs.first().is_some_and(|case| !case.is_slow());
     proofs.retain(|case| !(has_quick && case.is_slow()));
     proofs
@@ -64,7 +65,12 @@ fn rules(cases: &[Case], slow: bool) -> Vec<(&'static str, Vec<&Case>)> {
 }
 
 async fn is_caught(flaw: &Flaw, proofs: &[&Case], pace: &Arc<Pace>) -> bool {
-    let bench = Bench::new(specimen(Some(&flaw.name)).await);
+    let mut bench = Bench::new(specimen(Some(&flaw.name)).await);
+    let mut scope = Scope::default();
+    proofs.iter().for_each(|case| scope.include(&case.plan));
+    if scope.store {
+        bench = bench.climb(Scope { by_clock: false, ..scope }, pace).await.unwrap();
+    }
     let trials = stream::iter(proofs).map(async |case| bench.attempt(&case.plan, pace).await.unwrap());
     Box::pin(trials.buffer_unordered(3)).any(async |trial| trial.breaks(&flaw.rule)).await
 }
