@@ -8,6 +8,9 @@ use super::helper::Helpers;
 /// Runs a command to its end or to a signal. Either way it then waits for a token request that is under way, since
 /// the end of a container's first process is the end of its helpers too. After a second signal they go on alone.
 pub(super) fn run(command: impl Future<Output = anyhow::Result<Exit>>, helpers: &Helpers) -> anyhow::Result<Exit> {
+    // A helper or a browser outlives this process, and would keep open a pipe or a lock that its parent leaked.
+    #[cfg(unix)]
+    close_fds::set_fds_cloexec(3, &[]);
     block_on(async {
         let mut signals = Signals::ending()?;
         let outcome = tokio::select! {

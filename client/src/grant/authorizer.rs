@@ -125,6 +125,12 @@ impl Authorizer {
         }
     }
 
+    /// Whether the latest refresh was refused in a way that may pass, as by a gateway.
+    pub(crate) async fn refusal_may_pass(&self) -> bool {
+        let record = self.account().store.read().await.unwrap_or_default();
+        record.grant().ok().flatten().and_then(|grant| grant.refusal.as_ref()).is_some_and(|it| !it.is_final())
+    }
+
     /// Whether a task of this process is refreshing, or waiting for a peer that is.
     pub(crate) fn is_refreshing(&self) -> bool {
         self.0.is_busy()
@@ -194,6 +200,11 @@ impl Attempt {
             StatusCode::FORBIDDEN => self.sent.is_some() && Challenge::of(response.headers()).wants_more_scope(),
             _ => false,
         }
+    }
+
+    /// Whether the server has refused this token, and the latest request carried another.
+    pub(crate) fn has_replaced(&self, token: &Option<Secret>) -> bool {
+        self.token != *token && self.refused.as_ref().is_some_and(|refused| Some(&refused.token) == token.as_ref())
     }
 
     /// Lets the token be tried again in a new session. The call still gets no second refresh.

@@ -151,7 +151,7 @@ impl Connection {
                 |answer: &Message| matches!(answer.error_code(), None | Some(METHOD_NOT_FOUND | INVALID_PARAMS));
             match &posted {
                 Posted::Accepted { answer, .. } if answer.as_deref().is_none_or(is_ordinary) => {
-                    session.trust(attempt.token.clone());
+                    session.trust(attempt);
                 }
                 _ => session.doubt(),
             }
@@ -199,7 +199,10 @@ impl Connection {
                     questions.push_front((id.clone(), session.bare()));
                     questions.truncate(MOST_QUESTIONS);
                 }
-                return drop(host.send(message.text).await);
+                if let Some(message) = message.for_host(self.endpoint.redactor()) {
+                    let _ = host.send(message.text).await;
+                }
+                return;
             }
             (None, Some(id)) if message.is("ping") => Message::success(id, &json!({})),
             (None, Some(id)) => Message::failure(id, METHOD_NOT_FOUND, "Method not found"),

@@ -89,7 +89,7 @@ impl Endpoint {
             if !attempt.is_challenged_by(&response) {
                 return Ok(Some(response));
             }
-            let reply = Reply::read_briefly(response).await;
+            let reply = Reply::read_within(response, CHALLENGE_PATIENCE).await;
             self.authorizer.take_challenge(credential, attempt, &reply).await?;
             if !Message::all_in(&request.body).all(|message| message.may_repeat_after(&reply, Refusal::Challenge)) {
                 // So that the next request works, or this one says that a login is needed.
@@ -179,4 +179,6 @@ impl Request {
 }
 
 const MOST_ROUNDS: usize = 16 + net::MOST_REDIRECTS;
+/// For the body of a 401, which decides whether the request may be repeated.
+const CHALLENGE_PATIENCE: Duration = Duration::from_secs(5);
 const LOGIN_POLL: Duration = Duration::from_millis(500);

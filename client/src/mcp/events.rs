@@ -96,7 +96,10 @@ impl Connection {
             let outcome = match self.open_stream(session, cursor).await {
                 Ok(Ok(response)) => {
                     has_worked = true;
-                    self.read_events(response, session, None, cursor).await.map(drop).inspect_err(|_| session.doubt())
+                    let end = self.read_events(response, session, None, cursor).await;
+                    // A server that shuts down in good order ends its streams without an error.
+                    session.doubt();
+                    end.map(drop)
                 }
                 Ok(Err(reply)) if may_pass(&reply) => Ok(()),
                 Ok(Err(_)) if !has_worked => return,
@@ -185,7 +188,7 @@ pub(super) async fn accept_stream(response: Response, cursor: &mut Cursor) -> Re
     if response.status().is_success() && net::has_media_type(response.headers(), "text/event-stream") {
         return Ok(Ok(response));
     }
-    let reply = Reply::read_briefly(response).await;
+    let reply = Reply::read_within(response, DRAIN).await;
     cursor.retry_after = reply.retry_after().map(Duration::from_secs);
     Ok(Err(reply))
 }

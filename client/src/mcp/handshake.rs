@@ -82,7 +82,7 @@ impl Connection {
             Posted::Rejected(reply) if reply.is_transient() => return Err(reply.failure(INITIALIZED)),
             // It may have ended already.
             Posted::Rejected(_) => {}
-            Posted::Accepted { .. } => session.trust(attempt.token.clone()),
+            Posted::Accepted { .. } => session.trust(attempt),
         }
         Ok(Ok(session))
     }

@@ -35,6 +35,10 @@ impl Interests {
         self.lists.send_modify(|lists| lists.extend([list]));
     }
 
+    pub(crate) fn holds(&self, list: &str) -> bool {
+        self.lists.borrow().contains(list)
+    }
+
     pub(crate) fn holds_a_list(&self) -> bool {
         !self.lists.borrow().is_empty()
     }

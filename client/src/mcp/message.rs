@@ -118,16 +118,36 @@ impl Message {
         self.error()?["code"].as_i64()
     }
 
-    /// It gets the request's id, and an error loses any secret that it echoes. A result is left exactly as it is.
+    /// It gets the request's id. An error, or a tool's failure, loses any secret that it echoes; any other result is
+    /// left exactly as it is.
     pub(super) fn as_answer_to(&self, id: &Value, redactor: &Redactor) -> Self {
-        let Some(error) = &self.error else {
-            return if self.id.as_ref() == Some(id) { self.clone() } else { self.with("id", id) };
+        let unreadable = || Self::failure(id, INTERNAL_ERROR, "the server's error is unreadable");
+        let own = || if self.id.as_ref() == Some(id) { self.clone() } else { self.with("id", id) };
+        let answer = match (&self.error, &self.result) {
+            (Some(error), _) => redacted(error, redactor).map(|error| unreadable().with("error", &error)),
+            (_, Some(result)) if self.is_tool_failure() => {
+                redacted(result, redactor).map(|it| own().with("result", &it))
+            }
+            _ => Some(own()),
         };
-        let unreadable = Self::failure(id, INTERNAL_ERROR, "the server's error is unreadable");
-        match RawValue::from_string(redactor.redact(&String::from_utf8_lossy(error))) {
-            Ok(error) => unreadable.with("error", &error),
-            Err(_) => unreadable,
+        answer.unwrap_or_else(unreadable)
+    }
+
+    /// A log message loses any secret that it echoes, and is dropped if that leaves no JSON.
+    pub(super) fn for_host(self, redactor: &Redactor) -> Option<Self> {
+        match self.params.as_ref().filter(|_| self.is("notifications/message")) {
+            Some(params) => redacted(params, redactor).map(|params| self.with("params", &params)),
+            None => Some(self),
         }
+    }
+
+    fn is_tool_failure(&self) -> bool {
+        #[derive(Deserialize)]
+        struct ToolResult {
+            #[serde(default, rename = "isError")]
+            is_error: bool,
+        }
+        self.result().is_some_and(|ToolResult { is_error }| is_error)
     }
 
     fn parse(mut text: Bytes) -> Option<Self> {
@@ -166,6 +186,10 @@ struct Envelope<'a> {
 /// In valid JSON a line break can only be white space.
 pub(super) fn on_one_line(json: &[u8]) -> Bytes {
     json.iter().map(|byte| if matches!(byte, b'\n' | b'\r') { b' ' } else { *byte }).collect()
+}
+
+fn redacted(json: &[u8], redactor: &Redactor) -> Option<Box<RawValue>> {
+    RawValue::from_string(redactor.redact(&String::from_utf8_lossy(json))).ok()
 }
 
 fn insert(object: Option<&Bytes>, name: &str, value: &impl Serialize) -> Members {

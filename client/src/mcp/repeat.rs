@@ -9,13 +9,13 @@ impl Message {
     /// Whether sending it again after this reply cannot carry anything out twice.
     ///
     /// A challenge, or a 404 to a session id, comes from in front of the tool, unless it answers the request's own id.
-    /// No other status proves anything, and no wording does.
+    /// A body that could not be read may have done so. No other status proves anything, and no wording does.
     pub(crate) fn may_repeat_after(&self, reply: &Reply, refusal: Refusal) -> bool {
         let Some(id) = self.request_id().filter(|_| !IDEMPOTENT.iter().any(|method| self.is(method))) else {
             return true;
         };
         let is_conclusive = refusal == Refusal::Challenge || reply.status == StatusCode::NOT_FOUND;
-        is_conclusive && !Message::all_in(&reply.body).any(|answer| answer.is_answer_to(id))
+        is_conclusive && reply.is_whole && !Message::all_in(&reply.body).any(|answer| answer.is_answer_to(id))
     }
 }
 

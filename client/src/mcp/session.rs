@@ -28,8 +28,16 @@ pub(super) struct Session {
     pub(super) hello: Value,
     pub(super) welcome: Value,
     pub(super) is_anonymous: bool,
-    /// The token with which it last worked, and when by the wall clock, which runs on while a laptop sleeps.
-    pub(super) last_success: Mutex<Option<(Option<Secret>, SystemTime)>>,
+    pub(super) last_success: Mutex<Option<Success>>,
+}
+
+/// A request that has worked in a session, with no failure since.
+pub(super) struct Success {
+    token: Option<Secret>,
+    /// By the wall clock, which runs on while a laptop sleeps.
+    at: SystemTime,
+    /// Whether the session has gone on working after the server refused a token of it, and so is tied to none.
+    takes_any_token: bool,
 }
 
 impl Session {
@@ -59,19 +67,26 @@ impl Session {
 
     /// Whether it has lately worked with this token. Some servers tie a session to its first one.
     pub(super) fn is_trusted_with(&self, token: Option<&Secret>) -> bool {
-        let is_recent = |at: &SystemTime| at.elapsed().is_ok_and(|idle| idle < LONGEST_IDLE);
-        self.id.is_none() || self.last_success().as_ref().is_some_and(|(it, at)| it.as_ref() == token && is_recent(at))
+        let vouches = |last: &Success| {
+            (last.takes_any_token || last.token.as_ref() == token)
+                && last.at.elapsed().is_ok_and(|idle| idle < LONGEST_IDLE)
+        };
+        self.id.is_none() || self.last_success().as_ref().is_some_and(vouches)
     }
 
-    pub(super) fn trust(&self, token: Option<Secret>) {
-        *self.last_success() = Some((token, SystemTime::now()));
+    /// Takes note that the attempt's latest request has worked.
+    pub(super) fn trust(&self, attempt: &Attempt) {
+        let mut last = self.last_success();
+        let takes_any_token =
+            last.as_ref().is_some_and(|last| last.takes_any_token || attempt.has_replaced(&last.token));
+        *last = Some(Success { token: attempt.token.clone(), at: SystemTime::now(), takes_any_token });
     }
 
     pub(super) fn doubt(&self) {
         *self.last_success() = None;
     }
 
-    fn last_success(&self) -> MutexGuard<'_, Option<(Option<Secret>, SystemTime)>> {
+    fn last_success(&self) -> MutexGuard<'_, Option<Success>> {
         self.last_success.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
@@ -134,7 +149,7 @@ impl Connection {
             Err(_) => false,
         };
         if !fails {
-            session.trust(attempt.token.clone());
+            session.trust(attempt);
         }
         Ok(fails)
     }

@@ -19,6 +19,8 @@ pub(crate) struct Reply {
     pub(crate) status: StatusCode,
     pub(crate) headers: HeaderMap,
     pub(crate) body: Bytes,
+    /// If not, the body was cut short, too slow or too large, and counts as empty.
+    pub(crate) is_whole: bool,
     /// The body's members, if it is a JSON object or a form.
     pub(crate) members: Option<Map<String, Value>>,
     pub(crate) redactor: Redactor,
@@ -36,9 +38,9 @@ impl Reply {
     }
 
     /// For a refusal that is clear enough without its body, so that a slow one is not waited for.
-    pub(crate) async fn read_briefly(response: Response) -> Self {
+    pub(crate) async fn read_within(response: Response, patience: Duration) -> Self {
         let head = Self::head_of(&response);
-        match tokio::time::timeout(Duration::from_secs(1), read_body(response, LARGEST_REPLY)).await {
+        match tokio::time::timeout(patience, read_body(response, LARGEST_REPLY)).await {
             Ok(Ok(body)) => head.with_body(body),
             _ => head,
         }
@@ -51,6 +53,7 @@ impl Reply {
             status: response.status(),
             headers: response.headers().clone(),
             body: Bytes::new(),
+            is_whole: false,
             members: None,
             redactor: response.extensions().get().cloned().unwrap_or_default(),
         }
@@ -65,7 +68,7 @@ impl Reply {
             true => Some(form_urlencoded::parse(text.as_bytes()).map(|(k, v)| (k.into_owned(), v.into())).collect()),
             false => serde_json::from_str(text).ok(),
         };
-        Self { body, members, ..self }
+        Self { body, is_whole: true, members, ..self }
     }
 
     /// Its URL, fit to show.

@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::{Caller, Metadata};
 use crate::Secret;
 use crate::error::{Result, error};
+use crate::secret::unguessable;
 
 /// A token that has been given up. It can go nowhere but to its issuer's revocation endpoint.
 pub(crate) struct Revocable {
@@ -34,6 +35,15 @@ impl Caller<'_> {
             true => Ok(()),
             false => Err(reply.failure("the revocation")),
         }
+    }
+
+    /// Whether the issuer says that it does not know this client. Revoking a token that was never issued changes
+    /// nothing, yet the client is authenticated first (RFC 7009 §2.1 and §2.2).
+    pub(crate) async fn is_forgotten_by(self, issuer: &Metadata) -> bool {
+        let Some(endpoint) = &issuer.revocation_endpoint else { return false };
+        let reply = self.post(issuer, endpoint, &[("token", Some(&unguessable()))], PATIENCE).await;
+        // The Python SDK gives the second error.
+        reply.is_ok_and(|reply| matches!(reply.text("error"), Some("invalid_client" | "unauthorized_client")))
     }
 }
 

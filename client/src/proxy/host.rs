@@ -89,7 +89,7 @@ impl Host {
                 outcome = self.try_again(endpoint, obstacle, pause) => outcome,
                 _ = obstacles.changed() => continue,
             };
-            pause = LONGEST_PAUSE.min(pause * 2);
+            pause = LONGEST_PAUSE_AFTER_REFUSAL.min(pause * 2);
             let token = endpoint.authorizer().unexpired_token().await;
             if self.note(outcome.err().map(|error| Obstacle { error, token })) {
                 self.announce_lists().await;
@@ -102,12 +102,13 @@ impl Host {
         while !self.interests.holds_a_list() {
             sleep(FIRST_PAUSE).await;
         }
-        let credential = match obstacle.error.needs_login() {
-            true => Credential::Fixed(Some(endpoint.token_other_than(obstacle.token).await)),
-            false => {
-                sleep(pause).await;
-                Credential::Stored
-            }
+        let needs_login = obstacle.error.needs_login();
+        // A host that has only the login tool makes no call that would present the refresh token again.
+        let may_pass = !needs_login || endpoint.authorizer().refusal_may_pass().await;
+        let pause = if needs_login { pause } else { pause.min(LONGEST_PAUSE) };
+        let credential = tokio::select! {
+            token = endpoint.token_other_than(obstacle.token), if needs_login => Credential::Fixed(Some(token)),
+            () = sleep(pause), if may_pass => Credential::Stored,
         };
         mcp::check(endpoint, credential).await.map(drop)
     }
@@ -115,3 +116,5 @@ impl Host {
 
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+/// Some issuers ban a client that keeps presenting a dead token.
+const LONGEST_PAUSE_AFTER_REFUSAL: Duration = Duration::from_secs(3600);

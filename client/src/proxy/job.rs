@@ -17,6 +17,7 @@ use super::link::Link;
 use super::{Phase, login_tool, stand_in};
 use crate::error::{Error, ErrorKind, LoginReason, Result, error};
 use crate::mcp::{INTERNAL_ERROR, METHOD_NOT_FOUND, Message};
+use crate::revision::is_stateless;
 
 pub(super) struct Job {
     pub(super) name: String,
@@ -82,7 +83,7 @@ impl Job {
             return Outcome { answer: Some(self.stand_in(message, id, error)), changes_tools: false };
         }
         let impatience = async {
-            match (message.is("initialize"), obstacle.is_some() && message.list().is_some()) {
+            match (self.is_opening(message), obstacle.is_some() && message.list().is_some()) {
                 (true, _) if !is_batch => sleep(WELCOME_PATIENCE).await,
                 (_, true) if !is_batch => sleep(LIST_PATIENCE).await,
                 _ => pending().await,
@@ -130,7 +131,19 @@ impl Job {
 
     fn is_obstacle(&self, request: &Message, error: &Error) -> bool {
         let is_logged_out = matches!(error.kind(), ErrorKind::LoginNeeded(reason) if reason != LoginReason::MoreScope);
-        is_logged_out || request.is("initialize") || self.host.obstacle().is_some()
+        // A host that is left with no list does not ask for one again.
+        let leaves_no_tools = request.is("tools/list")
+            && error.kind() == ErrorKind::Unavailable
+            && request.own_revision().is_none()
+            && !self.host.interests.holds("tools");
+        is_logged_out || leaves_no_tools || self.is_opening(request) || self.host.obstacle().is_some()
+    }
+
+    /// Whether the host gives up on a server that fails this request, and the proxy can answer it in good faith.
+    /// An answer to `server/discover` commits the host to a revision that only the settings can vouch for.
+    fn is_opening(&self, request: &Message) -> bool {
+        let is_known = |link: &Arc<Link>| is_stateless(link.server.settings().protocol.first_revision(None));
+        request.is("initialize") || request.is("server/discover") && self.link.as_ref().is_ok_and(is_known)
     }
 
     /// Says whether the tools on offer have changed.
@@ -145,9 +158,12 @@ impl Job {
     fn stand_in(&self, request: &Message, id: &Value, obstacle: &Error) -> Message {
         // A subscription is made up for only as a session opens.
         let is_too_late = request.is_subscription() && self.link.as_ref().is_ok_and(|it| it.connection.has_session());
-        let result = stand_in::result(request, &self.name, Some(obstacle)).filter(|_| !is_too_late);
+        let result = match self.is_opening(request) {
+            true => Some(stand_in::welcome(request, &self.name)),
+            false => stand_in::result(request, &self.name, Some(obstacle)).filter(|_| !is_too_late),
+        };
         let Some(result) = result else { return failure(id, obstacle) };
-        self.host.has_stand_in_welcome.fetch_or(request.is("initialize"), Ordering::Relaxed);
+        self.host.has_stand_in_welcome.fetch_or(self.is_opening(request), Ordering::Relaxed);
         self.host.interests.note(request);
         Message::success(id, &result)
     }

@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 use tokio::sync::Mutex;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
+use url::form_urlencoded;
 
 use crate::error::{Error, Result, error};
 use crate::mcp::Message;
@@ -73,7 +74,11 @@ async fn begin(server: Server, task: &mut JoinSet<()>) -> Result<String> {
         return Err(error!(Config, "this login's redirect has to be pasted, so run: {}", server.command("login")));
     }
     let login = server.begin_login(listener.redirect_uri()).await?;
-    let step = format!("in a browser on this machine, open {}", login.authorization_url());
+    // What the tool returns goes to a model.
+    let url = login.authorization_url();
+    let is_secret = form_urlencoded::parse(url.as_bytes()).any(|(_, value)| server.redact(&value) != value);
+    let link = listener.link_to(&login).filter(|_| is_secret);
+    let step = format!("in a browser on this machine, open {}", link.as_deref().unwrap_or(url));
     task.spawn(async move {
         let callback = timeout(server.settings().oauth.timeout, listener.callback(&login)).await;
         listener.close().await;

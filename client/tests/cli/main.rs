@@ -3,6 +3,7 @@
 //! What needs an authorization server is tested with the harness, in `harness/tests/client/`.
 
 mod config;
+mod descriptors;
 mod limits;
 mod network;
 mod once;

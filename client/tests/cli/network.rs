@@ -28,11 +28,7 @@ fn a_refresh_that_is_answered_in_gzip_is_saved() {
         }
         _ => exchange.reply("404 No", ""),
     });
-    let user = User::with_config(&format!("mcp_servers: {{lab: {{url: '{}'}}}}", stub.url));
-    let issuer = stub.url.trim_end_matches("/mcp");
-    user.write("mcp-tokens/lab.json", r#"{"access_token": "access-1", "refresh_token": "refresh-1", "expires_at": 1}"#);
-    user.write("mcp-tokens/lab.client.json", r#"{"client_id": "c"}"#);
-    user.write("mcp-tokens/lab.meta.json", &format!(r#"{{"issuer": "{issuer}", "token_endpoint": "{issuer}/token"}}"#));
+    let user = User::with_expired_token(&stub.url);
     assert_eq!(user.run("token lab").succeeds(), "access-2\n");
     assert!(user.read("mcp-tokens/lab.json").contains("refresh-2"));
     assert!(stub.seen().iter().all(|request| request.headers["accept-encoding"] == "identity"));

@@ -71,6 +71,26 @@ fn a_401_repeats_the_call_only_if_it_comes_in_place_of_the_tool() {
 }
 
 #[test]
+fn a_refusal_whose_body_is_cut_short_proves_nothing() {
+    for status in [401, 404] {
+        let user = User::with_config("");
+        let tokens = user.path("mcp-tokens/lab.json");
+        let stub = Stub::start(move |mut it| {
+            if !it.is("tools/call") {
+                return it.serve_plainly();
+            }
+            std::fs::write(&tokens, r#"{"access_token": "second"}"#)?;
+            it.begin(&format!("{status} No\r\ncontent-length: 99"))?;
+            it.socket.write_all(br#"{"error":{"code":1},"id":"#)
+        });
+        user.write("config.yaml", &format!("mcp_servers: {{lab: {{url: '{}'}}}}", stub.url));
+        user.write("mcp-tokens/lab.json", r#"{"access_token": "first"}"#);
+        user.run("call lab pay").fails_with(&format!("HTTP {status}"));
+        assert_eq!(stub.count("tools/call"), 1, "{status}");
+    }
+}
+
+#[test]
 fn a_call_that_times_out_is_cancelled_at_the_server() {
     let stub = Stub::start(|it| if it.is("tools/call") { it.stall() } else { it.serve_plainly() });
     User::of(&stub.url, "timeout: 3").run("call lab slow").fails_with("no complete answer");

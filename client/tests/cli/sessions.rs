@@ -42,6 +42,20 @@ fn however_a_session_ends_the_next_call_works() {
 }
 
 #[test]
+fn a_session_whose_stream_has_ended_is_tried_before_the_next_call() {
+    let stub = Stub::start(|mut it| match it.is("GET") {
+        true => it.begin_events().and_then(|()| it.socket.write_all(b"retry: 1\ndata:\n\n")),
+        false => it.serve_plainly(),
+    });
+    let user = User::of(&stub.url, "");
+    let mut host = user.proxy().initialized();
+    // The second shows that the proxy has seen the end of the first.
+    (0..2).for_each(|_| drop(stub.await_request("GET")));
+    host.ask("tools/call", json!({}));
+    assert_eq!(stub.seen().into_iter().find(|it| it.method != "GET").unwrap().method, "ping");
+}
+
+#[test]
 fn a_tools_failure_ends_no_session() {
     let stub =
         Stub::start(

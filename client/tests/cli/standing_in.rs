@@ -65,6 +65,54 @@ fn an_outage_at_the_start_ends_by_itself() {
 }
 
 #[test]
+fn an_outage_that_would_leave_the_host_without_a_list_ends_by_itself() {
+    let is_down = Arc::new(AtomicBool::new(false));
+    let down = is_down.clone();
+    let stub =
+        Stub::start(move |it| if down.load(Ordering::SeqCst) { it.reply("502 Down", "") } else { serve_a_tool(it) });
+    let user = User::of(&stub.url, "");
+    let mut host = user.proxy().initialized();
+    is_down.store(true, Ordering::SeqCst);
+    assert_eq!(tools(&mut host), ["mcp_grant_reconnect"]);
+    is_down.store(false, Ordering::SeqCst);
+    assert_eq!(host.receive(), notification("notifications/tools/list_changed"));
+    assert_eq!(tools(&mut host), ["real"]);
+
+    is_down.store(true, Ordering::SeqCst);
+    assert!(host.ask("tools/list", json!({}))["error"].is_object(), "it keeps the list that it has");
+}
+
+#[test]
+fn the_tools_come_back_by_themselves_after_a_gateway_has_refused_a_refresh() {
+    let is_down = Arc::new(AtomicBool::new(true));
+    let down = is_down.clone();
+    let stub = Stub::start(move |it| match it.request.path.as_str() {
+        "/mcp" => serve_a_tool(it),
+        "/token" if down.load(Ordering::SeqCst) => it.reply("400 No", json!({ "message": "Bad Request" })),
+        "/token" => it.reply("200 OK", json!({ "access_token": "access-2" })),
+        _ => it.reply("404 No", ""),
+    });
+    let user = User::with_expired_token(&stub.url);
+    let mut host = user.proxy().initialized();
+    assert_eq!(tools(&mut host), ["mcp_grant_login"]);
+    is_down.store(false, Ordering::SeqCst);
+    assert_eq!(host.receive(), notification("notifications/tools/list_changed"));
+    assert_eq!(tools(&mut host), ["real"]);
+}
+
+#[test]
+fn discovery_is_answered_before_a_login_only_if_the_settings_give_the_revision() {
+    let params = json!({ "_meta": { "io.modelcontextprotocol/protocolVersion": "2026-07-28" } });
+    for (protocol, expected) in [("stateless", json!(["2026-07-28"])), ("auto", Value::Null)] {
+        let entry = format!("{{url: 'http://127.0.0.1:1', auth: oauth, protocol: {protocol}}}");
+        let user = User::with_config(&format!("mcp_servers: {{lab: {entry}}}"));
+        let mut host = user.proxy();
+        assert_eq!(host.ask("server/discover", params.clone())["result"]["supportedVersions"], expected);
+        assert_eq!(host.ask("tools/list", params.clone())["result"]["tools"][0]["name"], "mcp_grant_login");
+    }
+}
+
+#[test]
 fn a_server_that_is_slow_to_start_does_not_keep_the_host_waiting() {
     let (release, held) = std::sync::mpsc::channel::<()>();
     let held = std::sync::Mutex::new(held);

@@ -47,6 +47,22 @@ impl User {
         Self::with_config(&format!("mcp_servers:\n  lab: {{url: '{url}', auth: none, {settings}}}\n"))
     }
 
+    /// With one server, `lab`, whose refresh token `refresh-1` goes to `/token` on the same origin.
+    pub fn with_expired_token(url: &str) -> Self {
+        let user = Self::with_config(&format!("mcp_servers: {{lab: {{url: '{url}'}}}}"));
+        let issuer = url.trim_end_matches("/mcp");
+        user.write(
+            "mcp-tokens/lab.json",
+            r#"{"access_token": "access-1", "refresh_token": "refresh-1", "expires_at": 1}"#,
+        );
+        user.write("mcp-tokens/lab.client.json", r#"{"client_id": "c"}"#);
+        user.write(
+            "mcp-tokens/lab.meta.json",
+            &format!(r#"{{"issuer": "{issuer}", "token_endpoint": "{issuer}/token"}}"#),
+        );
+        user
+    }
+
     pub fn path(&self, file: &str) -> PathBuf {
         self.0.path().join(file)
     }

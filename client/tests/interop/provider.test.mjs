@@ -1,7 +1,7 @@
 // The `mcp-grant` binary against oidc-provider, which revokes a grant whose spent refresh token comes back.
 
 import assert from "node:assert/strict";
-import { readFileSync, statSync } from "node:fs";
+import { readFileSync, statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
@@ -36,6 +36,21 @@ test("a replay from outside ends the grant, and a new login mends it", async (t)
   const body = new URLSearchParams({ grant_type: "refresh_token", refresh_token: spent, client_id });
   assert.equal((await fetch(`${deployment.issuer}/token`, { method: "POST", body })).status, 400);
   assert.equal((await user.run("test", "lab")).status, 3);
+  await user.logIn(signIn);
+  assert.equal(await user.whoami(), "ada");
+});
+
+test("a login keeps the registration, unless the issuer does not know it", async (t) => {
+  const { user } = await loggedIn(t);
+  const file = join(user.home, "mcp-tokens/lab.client.json");
+  const client = () => JSON.parse(readFileSync(file, "utf8"));
+  const first = client();
+  await user.logIn(signIn);
+  const second = client();
+  // Its old port may have been taken meanwhile.
+  assert.equal(second.client_id === first.client_id, second.redirect_uris[0] === first.redirect_uris[0]);
+
+  writeFileSync(file, JSON.stringify({ ...second, client_id: "forgotten" }));
   await user.logIn(signIn);
   assert.equal(await user.whoami(), "ada");
 });

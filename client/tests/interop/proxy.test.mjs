@@ -84,3 +84,16 @@ test("the login tool gives a code where the flow is the device's", async (t) => 
   await changed;
   assert.equal(await user.whoami(), "AT1@A");
 });
+
+test("a host that speaks only 2026-07-28 starts before the login", async (t) => {
+  const lab = await serve(t, "mcp.revision=2026-07-28");
+  const user = new User(t, lab.url, { protocol: "stateless" });
+  const host = new Client({ name: "host", version: "1" }, { versionNegotiation: { mode: { pin: "2026-07-28" } } });
+  const command = binary("mcp-grant");
+  await host.connect(new StdioClientTransport({ command, args: ["proxy", "lab"], env: user.env, stderr: "ignore" }));
+  t.after(() => host.close());
+  const tools = async () => (await host.listTools()).tools.map((tool) => tool.name);
+  assert.deepEqual(await tools(), ["mcp_grant_login"]);
+  await user.logIn();
+  assert.ok((await tools()).includes("whoami"));
+});

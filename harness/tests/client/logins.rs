@@ -169,6 +169,14 @@ async fn a_scope_that_the_issuer_refuses_spoils_one_login_only() {
 async fn a_client_that_the_issuer_forgot_is_registered_again() {
     let desk = Desk::logged_in("", "").await;
     desk.change(Change::Revoke(Revocation::Client));
+    desk.login().await.succeeds();
+    assert_eq!(desk.count(Endpoint::Register), 2);
+}
+
+#[tokio::test]
+async fn where_the_issuer_cannot_be_asked_a_forgotten_client_costs_one_login() {
+    let desk = Desk::logged_in("", "patches = [{ endpoint = 'revoke', instead = true, status = 404 }]").await;
+    desk.change(Change::Revoke(Revocation::Client));
     let mut stranded = desk.start("login lab");
     if let Some(callback) = desk.approve(&stranded.line().await).await {
         // Its old port was taken meanwhile, so it has registered already.

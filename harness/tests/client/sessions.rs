@@ -46,6 +46,18 @@ async fn one_proxy_lives_through_expiries_a_revocation_and_new_logins() {
 }
 
 #[tokio::test]
+async fn a_session_that_has_outlived_one_token_is_not_pinged_for_the_next() {
+    let desk = Desk::logged_in("", "").await;
+    let mut proxy = desk.start("proxy lab");
+    ask(&mut proxy, "initialize").await;
+    for _ in 0..3 {
+        desk.change(Change::ExpireAccessTokens);
+        assert!(ask(&mut proxy, "tools/call").await["result"].is_object());
+    }
+    assert_eq!(desk.requests(Endpoint::Mcp).iter().filter(|it| it.rpc_method() == Some("ping")).count(), 1);
+}
+
+#[tokio::test]
 async fn sixteen_processes_at_one_expiry_cause_one_refresh() {
     let desk = Desk::logged_in("", "").await;
     desk.change(Change::ExpireAccessTokens);

@@ -79,6 +79,9 @@ pub(crate) async fn begin(account: &Account, redirect_uri: &str) -> Result<Pendi
     };
     let (code_challenge, scope) = (verifier.fingerprint(), login.binding.requested_scope.parameter());
     let resource = account.resource(Some(&login.binding));
+    if resource.as_ref().is_some_and(|resource| account.http.redactor().redact(resource) != *resource) {
+        tracing::warn!("the authorization URL holds the key in this server's URL, so show it to nobody");
+    }
     let own = [
         ("response_type", Some("code")),
         ("client_id", Some(login.client.client_id.as_str())),

@@ -1,12 +1,12 @@
 //! Receives the browser's redirect on loopback.
 
 use std::io::{self, ErrorKind};
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::time::Duration;
 
 use axum::Router;
 use axum::extract::{Request, State};
-use axum::response::{Html, IntoResponse, Response};
+use axum::response::{Html, IntoResponse, Redirect, Response};
 use http::header::{CACHE_CONTROL, CONNECTION, HOST, REFERRER_POLICY};
 use http::{Method, StatusCode};
 use tokio::net::TcpListener;
@@ -24,14 +24,14 @@ use crate::net::is_loopback;
 #[derive(Debug)]
 pub struct Listener {
     redirect_uri: String,
-    port: Option<u16>,
+    address: Option<SocketAddr>,
     visits: mpsc::Receiver<Visit>,
     stop: watch::Sender<()>,
     servers: JoinSet<io::Result<()>>,
 }
 
-/// A request's URL, and the way to say whether it brings an approval.
-type Visit = (String, oneshot::Sender<Result<bool, Stray>>);
+/// A request's URL, and the way to answer it.
+type Visit = (String, oneshot::Sender<Response>);
 
 pub(crate) async fn listen(account: &Account) -> Result<Listener> {
     let oauth = &account.settings.oauth;
@@ -46,8 +46,8 @@ pub(crate) async fn listen(account: &Account) -> Result<Listener> {
         (true, 0) => bind_any(account, &url).await.map_err(busy)?,
         _ => bind(&url, port).await.map_err(busy)?,
     };
-    let bound = sockets.first().and_then(|socket| socket.local_addr().ok()).map(|address| address.port());
-    let redirect_uri = match is_local && port == 0 && url.set_port(bound).is_ok() {
+    let bound = sockets.first().and_then(|socket| socket.local_addr().ok());
+    let redirect_uri = match is_local && port == 0 && url.set_port(bound.map(|address| address.port())).is_ok() {
         true => url.into(),
         false => wanted,
     };
@@ -89,7 +89,12 @@ impl Listener {
 
     /// The loopback port, if there is one.
     pub fn port(&self) -> Option<u16> {
-        self.port
+        self.address.map(|address| address.port())
+    }
+
+    /// A link on loopback that leads to the authorization URL, for where that must not be shown.
+    pub(crate) fn link_to(&self, pending: &PendingLogin) -> Option<String> {
+        self.address.map(|address| format!("http://{address}{}", link_path(pending)))
     }
 
     /// Waits for the request that answers this login, and returns its URL. Others are turned away.
@@ -97,8 +102,12 @@ impl Listener {
     /// It is safe to cancel, and with no socket it waits for ever.
     pub async fn callback(&mut self, pending: &PendingLogin) -> String {
         while let Some((url, answer)) = self.visits.recv().await {
+            if url.ends_with(&link_path(pending)) {
+                let _ = answer.send(Redirect::to(pending.authorization_url()).into_response());
+                continue;
+            }
             let verdict = pending.is_approved_by(&url);
-            let _ = answer.send(verdict.clone());
+            let _ = answer.send(page_for(&verdict));
             match verdict {
                 Ok(_) => return url,
                 Err(Stray::NoResponse) => {}
@@ -115,7 +124,7 @@ impl Listener {
         let _ = tokio::time::timeout(Duration::from_millis(500), servers.join_all()).await;
     }
 
-    fn serve(redirect_uri: String, port: Option<u16>, sockets: Vec<TcpListener>, is_local: bool) -> Self {
+    fn serve(redirect_uri: String, address: Option<SocketAddr>, sockets: Vec<TcpListener>, is_local: bool) -> Self {
         let (sender, visits) = mpsc::channel(16);
         let stop = watch::Sender::new(());
         let mut servers = JoinSet::new();
@@ -125,7 +134,7 @@ impl Listener {
             let stopped = async move { drop(stop.changed().await) };
             servers.spawn(axum::serve(socket, app).with_graceful_shutdown(stopped).into_future());
         }
-        Self { redirect_uri, port, visits, stop, servers }
+        Self { redirect_uri, address, visits, stop, servers }
     }
 }
 
@@ -134,19 +143,29 @@ async fn visit(State((visits, is_local)): State<(mpsc::Sender<Visit>, bool)>, re
     let host = request.headers().get(HOST).and_then(|host| host.to_str().ok()).filter(|_| is_local);
     let target = request.uri().path_and_query().map_or("/", |target| target.as_str());
     let url = host.map_or_else(|| target.to_owned(), |host| format!("http://{host}{target}"));
-    let (answer, verdict) = oneshot::channel();
+    let (answer, page) = oneshot::channel();
     if request.method() == Method::GET {
         let _ = visits.send((url, answer)).await;
     } else {
         drop(answer);
     }
-    let page = match verdict.await {
-        Ok(Ok(true)) => page("approved", "Login approved", "mcp-grant is finishing the login."),
-        Ok(Ok(false)) => page("refused", "Not logged in", "The login was refused. mcp-grant's output has the reason."),
-        Ok(Err(Stray::NoResponse)) | Err(_) => (StatusCode::NOT_FOUND, "Not found.").into_response(),
-        Ok(Err(stray)) => (StatusCode::BAD_REQUEST, format!("mcp-grant is still waiting: {stray}.")).into_response(),
-    };
+    let page = page.await.unwrap_or_else(|_| page_for(&Err(Stray::NoResponse)));
     ([(CONNECTION, "close"), (CACHE_CONTROL, "no-store"), (REFERRER_POLICY, "no-referrer")], page).into_response()
+}
+
+/// Another local user cannot guess it.
+fn link_path(pending: &PendingLogin) -> String {
+    format!("/login/{}", pending.state())
+}
+
+/// The verdict says whether the visit brings an approval.
+fn page_for(verdict: &Result<bool, Stray>) -> Response {
+    match verdict {
+        Ok(true) => page("approved", "Login approved", "mcp-grant is finishing the login."),
+        Ok(false) => page("refused", "Not logged in", "The login was refused. mcp-grant's output has the reason."),
+        Err(Stray::NoResponse) => (StatusCode::NOT_FOUND, "Not found.").into_response(),
+        Err(stray) => (StatusCode::BAD_REQUEST, format!("mcp-grant is still waiting: {stray}.")).into_response(),
+    }
 }
 
 /// It takes only our own words, so nothing needs escaping.

@@ -50,12 +50,12 @@ impl Preparation<'_> {
         let registered = self.registered().filter(|client| needs.are_met_by(client, self.account.now()));
         let (client, is_reused) = match (self.pre_registered(&needs)?, registered) {
             (Some(client), _) => (client, false),
-            (None, Some(client)) => {
-                // An issuer that has forgotten a client never calls back, so only success can clear the doubt.
+            (None, Some(client)) if !self.account.caller(client).is_forgotten_by(&self.found.metadata).await => {
+                // Not every issuer can be asked, and one that has forgotten the client never calls back.
                 self.account.note(|notes| notes.doubted_client = Some(client.client_id.clone())).await;
                 (client.clone(), true)
             }
-            (None, None) => (self.new_client(&needs).await?, false),
+            (None, _) => (self.new_client(&needs).await?, false),
         };
         Ok((self.into_login(scope, client), is_reused))
     }
