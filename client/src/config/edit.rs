@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use serde_json::{Map, Value};
 
 use super::node::{Node, parse_yaml};
+use super::secrets::{names_a_variable, spells_a_key};
 use super::settings::{Provenance, parse_server_url};
 use super::{Config, FILE, SERVERS_KEY, fits_a_file_name, interpret, layout, read_text};
 use crate::error::{Result, error};
@@ -120,12 +121,10 @@ impl Edit<'_> {
         }
     }
 
-    /// A URL's query often holds a key.
     fn writes_a_secret(self) -> bool {
-        let is_secret = |key: &str, value: &str| {
-            let may_be =
-                key.starts_with("headers.") || SECRET_KEYS.contains(&key) || key == "url" && value.contains('?');
-            may_be && !(value.contains("${") && value.ends_with('}'))
+        let is_secret = |key: &str, value: &str| match key {
+            "url" => spells_a_key(value),
+            _ => (key.starts_with("headers.") || SECRET_KEYS.contains(&key)) && !names_a_variable(value),
         };
         matches!(self, Self::Add { url, .. } if is_secret("url", url))
             || self.settings().iter().any(|(key, value)| is_secret(key, value))

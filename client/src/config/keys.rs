@@ -26,10 +26,17 @@ impl IgnoredKey {
             match is_known {
                 _ if HERMES_KEYS.contains(&key.as_str()) => None,
                 true => written[..at].contains(key).then(|| Self::Repeated(key.clone())),
-                false => Some(Self::Unknown { key: excerpt(key), nearest: nearest(key, known) }),
+                false => Some(Self::unknown(key, known)),
             }
         };
         written.iter().enumerate().filter_map(judge).collect()
+    }
+
+    /// In `{client_secret:abc}`, with no space, YAML takes the value for a part of the key.
+    fn unknown(written: &str, known: &[String]) -> Self {
+        let name = written.split([':', '=']).next().unwrap_or(written);
+        let shown = if name == written { name.to_owned() } else { format!("{}…", &written[..=name.len()]) };
+        Self::Unknown { key: excerpt(&shown), nearest: nearest(name, known) }
     }
 
     /// Whether a login without it may get more than the user meant to give, or go somewhere else.

@@ -29,9 +29,23 @@ fn in_header(value: &str) -> Vec<String> {
 }
 
 fn keys_in(url: &Url) -> impl Iterator<Item = String> + use<'_> {
-    let is_no_word = |segment: &&str| segment.contains(|c: char| c.is_ascii_digit() || c.is_ascii_uppercase());
-    let segments = url.path().split('/').filter(|segment| segment.len() >= SHORTEST_KEY).filter(is_no_word);
+    let segments = url.path().split('/').filter(|segment| is_key(segment));
     segments.map(str::to_owned).chain(url.query_pairs().map(|(_, value)| value.into_owned()))
+}
+
+/// Whether a URL, as it is written in the file, spells out a key rather than naming a variable.
+pub(super) fn spells_a_key(url: &str) -> bool {
+    let (address, query) = url.split_once('?').unwrap_or((url, ""));
+    let segments = address.split('/').skip(3).filter(|segment| is_key(segment));
+    segments.chain(query.split('&')).any(|part| !part.is_empty() && !names_a_variable(part))
+}
+
+pub(super) fn names_a_variable(value: &str) -> bool {
+    value.contains("${") && value.ends_with('}')
+}
+
+fn is_key(segment: &str) -> bool {
+    segment.len() >= SHORTEST_KEY && segment.contains(|c: char| c.is_ascii_digit() || c.is_ascii_uppercase())
 }
 
 const SHORTEST_KEY: usize = 16;

@@ -27,11 +27,13 @@ impl LoginTool {
         pending.task.try_join_next();
         if pending.task.is_empty() {
             let step = begin(server.clone(), &mut pending.task).await?;
-            pending.instructions = format!(
-                "Ask the user to log in to {}: {step}\nIts tools appear once they have. They can also run: {}",
-                server.name(),
-                server.command("login")
-            );
+            let (name, oauth) = (server.name(), &server.settings().oauth);
+            pending.instructions =
+                format!("Ask the user to log in to {name}: {step}\nIts tools appear once they have.");
+            // A fixed port is now taken, and the command could not listen there.
+            if oauth.flow == Flow::Device || oauth.redirect_port == 0 && oauth.redirect_uri.is_none() {
+                pending.instructions += &format!(" They can also run: {}", server.command("login"));
+            }
         }
         Ok(pending.instructions.clone())
     }

@@ -248,11 +248,22 @@ fn a_secret_is_written_only_to_a_private_file() {
         ("--set oauth.scope=read", 0o644),
         ("-H 'X-Anything: hunter22'", 0o600),
         ("--set oauth.client_secret=hunter22", 0o600),
+        ("--set 'url=https://a-long-host-name-1.example/${THE_VENDORS_API_KEY}/mcp?k=${KEY}'", 0o644),
+        ("--set url=https://a.example/k3y0123456789abcdef/mcp", 0o600),
+        ("--set 'url=https://a.example/mcp?key=hunter22&team=${TEAM}'", 0o600),
     ] {
         let user = User::with_config("mcp_servers: {}\n");
         std::fs::set_permissions(user.path("config.yaml"), PermissionsExt::from_mode(0o644)).unwrap();
         user.run(&format!("add a https://a.example {option}")).succeeds();
         assert_eq!(user.path("config.yaml").metadata().unwrap().permissions().mode() & 0o777, mode, "{option}");
+    }
+}
+
+#[test]
+fn a_value_that_has_run_into_its_key_is_not_shown() {
+    for slip in ["client_secret:hunter22", "client_secret=hunter22"] {
+        let warning = User::of("https://a.example", &format!("oauth: {{{slip}}}")).run("list").err;
+        assert!(warning.contains("did you mean `oauth.client_secret`") && !warning.contains("hunter22"), "{warning}");
     }
 }
 

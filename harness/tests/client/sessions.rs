@@ -77,3 +77,21 @@ async fn a_token_with_no_lifetime_is_refreshed_without_a_loop() {
     assert_eq!(desk.count(Endpoint::Refresh), before + 1);
     desk.call().await.succeeds();
 }
+
+#[tokio::test]
+async fn the_login_tool_names_the_command_only_if_it_leaves_that_a_port() {
+    let port = std::net::TcpListener::bind("127.0.0.9:0").unwrap().local_addr().unwrap().port();
+    for oauth in [String::new(), format!("redirect_host: 127.0.0.9, redirect_port: {port}")] {
+        let desk = Desk::new("", "").await;
+        desk.configure(&oauth);
+        let mut proxy = desk.start("proxy lab");
+        proxy.type_in(r#"{"id": 1, "method": "tools/call", "params": {"name": "mcp_grant_login"}}"#).await;
+        let answer = proxy.line().await;
+        assert!(answer.contains("Ask the user"), "{answer}");
+        assert_eq!(answer.contains("mcp-grant login lab"), oauth.is_empty(), "{answer}");
+        match oauth.is_empty() {
+            true => desk.login().await.succeeds(),
+            false => desk.run("login lab").await.ends_with(1, "another login is waiting"),
+        };
+    }
+}

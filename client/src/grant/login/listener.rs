@@ -38,8 +38,13 @@ pub(crate) async fn listen(account: &Account) -> Result<Listener> {
     let (wanted, mut url) = configured_redirect(account)?;
     let is_local = is_loopback(&url) && url.scheme() == "http";
     let port = if is_local { url.port_or_known_default().unwrap_or_default() } else { oauth.redirect_port };
-    let busy =
-        |cause| error!(Config, "cannot listen for the redirect on port {port}: {cause}; see `oauth.redirect_port`");
+    let busy = |cause| {
+        error!(
+            Config,
+            "cannot listen for the redirect on port {port}: {cause}; if another login is waiting there, as after a \
+             host's login tool, use its link; or else see `oauth.redirect_port`"
+        )
+    };
 
     let sockets = match (is_local, port) {
         (false, 0) => Vec::new(),
