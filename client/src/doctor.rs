@@ -122,9 +122,9 @@ impl fmt::Display for Verdict {
 
 pub(crate) async fn diagnose(endpoint: &Endpoint) -> Diagnosis {
     let account = endpoint.authorizer().account();
-    let mut exam = Exam { endpoint, account, steps: Vec::new() };
-    let verdict = exam.run().await.unwrap_or_else(|error| Verdict::of(&error));
-    Diagnosis { steps: exam.steps, verdict, next: next_action(account, verdict).await }
+    let mut diagnoser = Diagnoser { endpoint, account, steps: Vec::new() };
+    let verdict = diagnoser.run().await.unwrap_or_else(|error| Verdict::of(&error));
+    Diagnosis { steps: diagnoser.steps, verdict, next: next_action(account, verdict).await }
 }
 
 async fn next_action(account: &Account, verdict: Verdict) -> String {
@@ -146,13 +146,13 @@ async fn next_action(account: &Account, verdict: Verdict) -> String {
     }
 }
 
-struct Exam<'a> {
+struct Diagnoser<'a> {
     endpoint: &'a Endpoint,
     account: &'a Account,
     steps: Vec<Step>,
 }
 
-impl Exam<'_> {
+impl Diagnoser<'_> {
     async fn run(&mut self) -> Result<Verdict> {
         let (account, authorizer) = (self.account, self.endpoint.authorizer());
         if !account.settings.uses_oauth() || !account.settings.enabled {
@@ -160,7 +160,7 @@ impl Exam<'_> {
         }
         let discovered = login::discover(account).await;
         let shown = discovered.as_ref().map(|it| format!("the issuer is {}", excerpt(&it.found.authority.issuer)));
-        // A stored login works without discovery, so the exam goes on.
+        // A stored login works without discovery, so the diagnosis goes on.
         let discovery = self.record("discovery", shown.map_err(Error::clone));
 
         let Some(grant) = self.grant().await.or_else(|error| self.fail("stored token", error))? else {

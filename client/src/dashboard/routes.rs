@@ -20,7 +20,7 @@ use crate::Error;
 use crate::clock::now;
 
 type Dashboard = State<Arc<Shared>>;
-type Outcome = Result<Json<Value>, Refusal>;
+type Outcome = Result<Json<Value>, ApiError>;
 
 pub(super) fn router(shared: Arc<Shared>) -> Router {
     let file = |media_type, text: &'static str| get(move || async move { ([(CONTENT_TYPE, media_type)], text) });
@@ -53,7 +53,7 @@ async fn shut_out_other_sites(State(shared): Dashboard, mut request: Request, ne
             request.extensions_mut().insert(base_url);
             next.run(request).await
         }
-        Err(why) => Refusal(StatusCode::FORBIDDEN, why.to_owned()).into_response(),
+        Err(why) => ApiError(StatusCode::FORBIDDEN, why.to_owned()).into_response(),
     };
     let headers = [
         (CONTENT_SECURITY_POLICY, POLICY),
@@ -68,7 +68,7 @@ async fn shut_out_other_sites(State(shared): Dashboard, mut request: Request, ne
 async fn demand_secret(State(shared): Dashboard, request: Request, next: Next) -> Response {
     match shared.access.admits(request.headers()) {
         true => next.run(request).await,
-        false => Refusal(StatusCode::UNAUTHORIZED, "that is not the access secret".to_owned()).into_response(),
+        false => ApiError(StatusCode::UNAUTHORIZED, "that is not the access secret".to_owned()).into_response(),
     }
 }
 
@@ -107,7 +107,10 @@ async fn sign_in(
     match shared.monitor().watch(&name)? {
         watch if Arc::ptr_eq(&watch.checker, &checker) => watch.sign_in = sign_in,
         _ => {
-            return Err(Refusal(StatusCode::CONFLICT, "the server's settings have just changed; try again".to_owned()));
+            return Err(ApiError(
+                StatusCode::CONFLICT,
+                "the server's settings have just changed; try again".to_owned(),
+            ));
         }
     }
     Ok(Json(progress.map_or_else(|| json!({ "stage": "done" }), |progress| json!(progress))))
@@ -134,15 +137,15 @@ async fn dismiss(State(shared): Dashboard, Json(Named { name }): Json<Named>) ->
     Ok(Json(json!({})))
 }
 
-struct Refusal(StatusCode, String);
+struct ApiError(StatusCode, String);
 
-impl From<Error> for Refusal {
+impl From<Error> for ApiError {
     fn from(error: Error) -> Self {
         Self(StatusCode::BAD_REQUEST, error.to_string())
     }
 }
 
-impl IntoResponse for Refusal {
+impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         (self.0, Json(json!({ "error": self.1 }))).into_response()
     }

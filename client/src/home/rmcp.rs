@@ -16,7 +16,7 @@ use rmcp::transport::streamable_http_client::{
 use rmcp_sse::Sse;
 
 use crate::error::error;
-use crate::mcp::{LARGEST_MESSAGE, Message, Refusal, SESSION_HEADER, events};
+use crate::mcp::{LARGEST_MESSAGE, Message, RefusalKind, SESSION_HEADER, events};
 use crate::net::{self, Reply};
 use crate::text::origin;
 use crate::{Error, Server};
@@ -46,7 +46,7 @@ impl Server {
         }
         // Told that the session has expired, rmcp sends the request again in a new one.
         let reply = Reply::read(response).await?;
-        match Message::all_in(&body).all(|message| message.may_repeat_after(&reply, Refusal::Session)) {
+        match Message::all_in(&body).all(|message| message.may_repeat_after(&reply, RefusalKind::Session)) {
             true => Err(StreamableHttpError::SessionExpired),
             false => Err(reply.failure("the request").into()),
         }

@@ -43,7 +43,8 @@ impl Connection {
 
     /// Subscribes to the changes that the server's capabilities promise, as the older revisions send them unasked.
     pub(super) async fn follow_changes(&self, session: &Session, cursor: &mut Cursor) {
-        let (capabilities, mut resources) = (&session.welcome["capabilities"], self.interests.resources.subscribe());
+        let (capabilities, mut resources) =
+            (&session.init_result["capabilities"], self.interests.resources.subscribe());
         loop {
             let lists =
                 ["tools", "prompts", "resources"].into_iter().filter(|it| capabilities[it]["listChanged"] == true);
@@ -54,7 +55,7 @@ impl Connection {
                 while !filter.is_empty() {
                     match self.subscribe(session, json!({ "notifications": filter }), cursor).await {
                         Ok(false) => break,
-                        outcome => self.sit_out(outcome.map(drop), cursor).await,
+                        outcome => self.back_off(outcome.map(drop), cursor).await,
                     }
                 }
                 pending().await

@@ -31,7 +31,7 @@ pub(crate) async fn check(endpoint: &Endpoint, credential: Credential) -> Result
     let check = async {
         let session = connection.session(Concern::None, &mut Attempt::default()).await?;
         let text = |value: &Value| endpoint.redactor().excerpt(value.as_str().unwrap_or_default());
-        let info = &session.welcome["serverInfo"];
+        let info = &session.init_result["serverInfo"];
         Ok(Health {
             server: format!("{} {}", text(&info["name"]), text(&info["version"])).trim().to_owned(),
             revision: session.revision.clone(),

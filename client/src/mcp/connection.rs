@@ -12,12 +12,12 @@ use tokio::sync::{mpsc, watch};
 use tokio::time::timeout;
 
 use super::endpoint::Request;
-use super::handshake::own_hello;
+use super::handshake::own_init_params;
 use super::message::{INVALID_PARAMS, METHOD_NOT_FOUND};
 use super::mirror::Tools;
 use super::post::Posted;
 use super::session::{Concern, Session};
-use super::{Endpoint, Interests, Message, Refusal};
+use super::{Endpoint, Interests, Message, RefusalKind};
 use crate::error::Result;
 use crate::grant::{Attempt, Credential};
 
@@ -29,7 +29,7 @@ pub struct Connection {
     pub(super) endpoint: Endpoint,
     pub(super) credential: Credential,
     /// The parameters of `initialize`.
-    pub(super) hello: Value,
+    pub(super) init_params: Value,
     pub(super) interests: Interests,
     /// Held by whoever is testing or opening a session.
     pub(super) opening: tokio::sync::Mutex<()>,
@@ -38,7 +38,7 @@ pub struct Connection {
     /// Takes the server's own requests and notifications, when there is a host to give them to.
     pub(super) host: Option<mpsc::Sender<Bytes>>,
     /// The ids of the server's requests that the host has yet to answer, with the session of each.
-    questions: Mutex<VecDeque<(Value, Session)>>,
+    server_requests: Mutex<VecDeque<(Value, Session)>>,
     requests: AtomicU64,
 }
 
@@ -47,13 +47,13 @@ impl Connection {
         Self {
             endpoint,
             credential,
-            hello: own_hello(),
+            init_params: own_init_params(),
             interests: Interests::default(),
             opening: tokio::sync::Mutex::default(),
             session: watch::Sender::new(None),
             tools: Tools::default(),
             host: None,
-            questions: Mutex::default(),
+            server_requests: Mutex::default(),
             requests: AtomicU64::new(1),
         }
     }
@@ -62,17 +62,17 @@ impl Connection {
     pub(crate) fn for_host(
         endpoint: Endpoint,
         host: mpsc::Sender<Bytes>,
-        hello: Option<Value>,
+        init_params: Option<Value>,
         interests: Interests,
     ) -> Self {
         let own = Self::with(endpoint, Credential::Stored);
-        Self { host: Some(host), hello: hello.unwrap_or_else(own_hello), interests, ..own }
+        Self { host: Some(host), init_params: init_params.unwrap_or_else(own_init_params), interests, ..own }
     }
 
     /// Ends the session, if the server keeps one. It never starts a refresh for that.
     pub async fn close(&self) {
         if let Some(session) = self.session.send_replace(None).filter(|session| session.id.is_some()) {
-            self.send_in_passing(&session, &Request::new(Method::DELETE, session.headers(), Bytes::new())).await;
+            self.send_best_effort(&session, &Request::new(Method::DELETE, session.headers(), Bytes::new())).await;
         }
     }
 
@@ -105,7 +105,7 @@ impl Connection {
         if let (Some(session), Some(id)) = (session, id) {
             let params = json!({ "requestId": id, "reason": reason });
             let cancellation = Message::notification("notifications/cancelled", Some(params));
-            self.send_in_passing(&session, &self.request_for(&session, &cancellation)).await;
+            self.send_best_effort(&session, &self.request_for(&session, &cancellation)).await;
         }
     }
 
@@ -115,7 +115,7 @@ impl Connection {
 
     /// Whether this is the host's answer to a request that came through this connection.
     pub(crate) fn awaits(&self, message: &Message) -> bool {
-        self.questions().iter().any(|(id, _)| message.is_answer_to(id))
+        self.server_requests().iter().any(|(id, _)| message.is_answer_to(id))
     }
 
     async fn route(&self, message: &Message) -> Result<Option<Message>> {
@@ -126,7 +126,7 @@ impl Connection {
         let Some(id) = message.request_id() else { return Box::pin(self.tell(message)).await.map(|()| None) };
         let session = self.session(Concern::None, attempt).await?;
         match message.is("initialize") {
-            true => Ok(Some(Message::success(id, &session.welcome))),
+            true => Ok(Some(Message::success(id, &session.init_result))),
             false => self.ask_in(session, message).await,
         }
     }
@@ -157,7 +157,7 @@ impl Connection {
             }
             let concern = match &posted {
                 Posted::Rejected(reply) if session.id.is_some() && !is_repeated && !reply.is_transient() => {
-                    match request.may_repeat_after(reply, Refusal::Session) {
+                    match request.may_repeat_after(reply, RefusalKind::Session) {
                         true if reply.status == 404 => Concern::Ended(&session),
                         true => Concern::Doubted(&session),
                         false => return posted.into_answer(request),
@@ -177,9 +177,9 @@ impl Connection {
     /// Sends a notification, or an answer to the server.
     async fn tell(&self, message: &Message) -> Result<()> {
         let asker = {
-            let mut questions = self.questions();
-            let at = questions.iter().position(|(id, _)| message.is_answer_to(id));
-            at.and_then(|at| questions.remove(at)).map(|(_, session)| Arc::new(session))
+            let mut server_requests = self.server_requests();
+            let at = server_requests.iter().position(|(id, _)| message.is_answer_to(id));
+            at.and_then(|at| server_requests.remove(at)).map(|(_, session)| Arc::new(session))
         };
         // The handshake has sent its own, and a session that has not begun has nothing to be told.
         let session = asker.or_else(|| self.session.borrow().clone());
@@ -195,9 +195,9 @@ impl Connection {
         let answer = match (&self.host, message.request_id()) {
             (Some(host), id) => {
                 if let Some(id) = id {
-                    let mut questions = self.questions();
-                    questions.push_front((id.clone(), session.bare()));
-                    questions.truncate(MOST_QUESTIONS);
+                    let mut server_requests = self.server_requests();
+                    server_requests.push_front((id.clone(), session.bare()));
+                    server_requests.truncate(MOST_SERVER_REQUESTS);
                 }
                 if let Some(message) = message.for_host(self.endpoint.redactor()) {
                     let _ = host.send(message.text).await;
@@ -213,15 +213,15 @@ impl Connection {
         }
     }
 
-    /// For a courtesy, which is worth neither a refresh nor a long wait.
-    async fn send_in_passing(&self, session: &Session, request: &Request) {
+    /// For a request that is worth neither a refresh nor a long wait.
+    async fn send_best_effort(&self, session: &Session, request: &Request) {
         let token = match &self.credential {
             Credential::Fixed(token) => token.clone(),
             Credential::Stored => self.endpoint.authorizer().unexpired_token().await,
         };
         if token.is_some() || session.is_anonymous {
             let (credential, attempt) = (Credential::Fixed(token), &mut Attempt::default());
-            let _ = timeout(COURTESY, self.endpoint.send(&credential, attempt, request)).await;
+            let _ = timeout(BEST_EFFORT_TIMEOUT, self.endpoint.send(&credential, attempt, request)).await;
         }
     }
 
@@ -231,11 +231,11 @@ impl Connection {
         if self.host.is_some() { format!("mcp-grant-{number}").into() } else { number.into() }
     }
 
-    fn questions(&self) -> MutexGuard<'_, VecDeque<(Value, Session)>> {
-        self.questions.lock().unwrap_or_else(PoisonError::into_inner)
+    fn server_requests(&self) -> MutexGuard<'_, VecDeque<(Value, Session)>> {
+        self.server_requests.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-const COURTESY: Duration = Duration::from_secs(2);
+const BEST_EFFORT_TIMEOUT: Duration = Duration::from_secs(2);
 const MOST_DOUBTS: u32 = 3;
-const MOST_QUESTIONS: usize = 512;
+const MOST_SERVER_REQUESTS: usize = 512;

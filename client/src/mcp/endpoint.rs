@@ -11,7 +11,7 @@ use tokio::time::{sleep, timeout};
 use url::Url;
 
 use super::breaker::Breaker;
-use super::{Message, Refusal, Turn};
+use super::{Message, RefusalKind, Turn};
 use crate::config::Settings;
 use crate::error::{Result, error};
 use crate::grant::{Attempt, Authorizer, Credential};
@@ -91,7 +91,7 @@ impl Endpoint {
             }
             let reply = Reply::read_within(response, CHALLENGE_PATIENCE).await;
             self.authorizer.take_challenge(credential, attempt, &reply).await?;
-            if !Message::all_in(&request.body).all(|message| message.may_repeat_after(&reply, Refusal::Challenge)) {
+            if !Message::all_in(&request.body).all(|message| message.may_repeat_after(&reply, RefusalKind::Challenge)) {
                 // So that the next request works, or this one says that a login is needed.
                 self.authorizer.authorize(credential, attempt, &request.method, &url).await?;
                 return Err(error!(

@@ -111,12 +111,12 @@ impl Connection {
                 }
                 Err(error) => Err(error),
             };
-            self.sit_out(outcome, cursor).await;
+            self.back_off(outcome, cursor).await;
         }
     }
 
     /// Waits before a stream is opened again. One that needs a login waits for that, or each try would cost a refresh.
-    pub(super) async fn sit_out(&self, outcome: Result<()>, cursor: &mut Cursor) {
+    pub(super) async fn back_off(&self, outcome: Result<()>, cursor: &mut Cursor) {
         if let Err(error) = outcome {
             tracing::debug!("{}", self.endpoint.redactor().error(error.clone()));
             if error.needs_login() {
@@ -174,7 +174,7 @@ impl Connection {
                     return Ok(Some(message));
                 }
                 // The bridge's own subscription is none of the host's business.
-                if !(message.is("notifications/subscriptions/acknowledged") && session.welcome.is_object()) {
+                if !(message.is("notifications/subscriptions/acknowledged") && session.init_result.is_object()) {
                     cursor.pauses = 0;
                     self.pass_on(message, session).await;
                 }

@@ -13,12 +13,12 @@ use crate::text::excerpt;
 
 impl Connection {
     pub(super) async fn shake_hands(&self, attempt: &mut Attempt) -> Result<Session> {
-        let (settings, hello) = (self.endpoint.settings(), &self.hello);
+        let (settings, init_params) = (self.endpoint.settings(), &self.init_params);
         let negotiate = async {
-            let mut tried = vec![settings.protocol.first_revision(hello["protocolVersion"].as_str())];
+            let mut tried = vec![settings.protocol.first_revision(init_params["protocolVersion"].as_str())];
             let mut first_error = None;
             loop {
-                let rejection = match self.offer(tried[tried.len() - 1], hello, attempt).await? {
+                let rejection = match self.offer(tried[tried.len() - 1], init_params, attempt).await? {
                     Ok(session) => return Ok(session),
                     Err(rejection) => rejection,
                 };
@@ -38,15 +38,20 @@ impl Connection {
         self.endpoint.within(settings.connect_timeout, negotiate).await
     }
 
-    async fn offer(&self, revision: &str, hello: &Value, attempt: &mut Attempt) -> Result<Result<Session, Rejection>> {
+    async fn offer(
+        &self,
+        revision: &str,
+        init_params: &Value,
+        attempt: &mut Attempt,
+    ) -> Result<Result<Session, Rejection>> {
         let (mut session, request) = if is_stateless(revision) {
-            let session = Session::stateless(revision.to_owned(), hello.clone());
+            let session = Session::stateless(revision.to_owned(), init_params.clone());
             let request = session.stamp(&Message::request(self.next_id(), "server/discover", &json!({})));
             (session, request)
         } else {
-            let mut hello = hello.clone();
-            hello["protocolVersion"] = revision.into();
-            (Session::default(), Message::request(self.next_id(), "initialize", &hello))
+            let mut init_params = init_params.clone();
+            init_params["protocolVersion"] = revision.into();
+            (Session::default(), Message::request(self.next_id(), "initialize", &init_params))
         };
         let posted = self.post(&session, &request, attempt).await?;
         let (status, session_id) = match &posted {
@@ -63,7 +68,7 @@ impl Connection {
             return Ok(Err(Rejection { status, detail, error }));
         };
         if session.is_stateless() {
-            session.welcome = session.welcome_from_discovery(&result);
+            session.init_result = session.init_result_from_discovery(&result);
             return Ok(Ok(session));
         }
 
@@ -77,7 +82,7 @@ impl Connection {
             ));
         }
         let is_anonymous = attempt.token.is_none();
-        let session = Session { revision: chosen, id: session_id, welcome: result, is_anonymous, ..session };
+        let session = Session { revision: chosen, id: session_id, init_result: result, is_anonymous, ..session };
         match self.post(&session, &Message::notification(INITIALIZED, None), &mut Attempt::default()).await? {
             Posted::Rejected(reply) if reply.is_transient() => return Err(reply.failure(INITIALIZED)),
             // It may have ended already.
@@ -130,7 +135,7 @@ impl Rejection {
     }
 }
 
-pub(super) fn own_hello() -> Value {
+pub(super) fn own_init_params() -> Value {
     json!({
         "protocolVersion": NEWEST_WITH_HANDSHAKE,
         "capabilities": {},

@@ -24,7 +24,7 @@ pub use connection::Connection;
 pub(crate) use endpoint::{Endpoint, Request};
 pub(crate) use interests::Interests;
 pub(crate) use message::{INTERNAL_ERROR, LARGEST_MESSAGE, METHOD_NOT_FOUND, Message};
-pub(crate) use repeat::Refusal;
+pub(crate) use repeat::RefusalKind;
 pub(crate) use sse::events;
 pub(crate) use turn::Turn;
 

@@ -25,8 +25,8 @@ pub(super) struct Session {
     pub(super) revision: String,
     pub(super) id: Option<HeaderValue>,
     /// The parameters of `initialize`, and its result.
-    pub(super) hello: Value,
-    pub(super) welcome: Value,
+    pub(super) init_params: Value,
+    pub(super) init_result: Value,
     pub(super) is_anonymous: bool,
     pub(super) last_success: Mutex<Option<Success>>,
 }
@@ -41,8 +41,8 @@ pub(super) struct Success {
 }
 
 impl Session {
-    pub(super) fn stateless(revision: String, hello: Value) -> Self {
-        Self { revision, hello, ..Self::default() }
+    pub(super) fn stateless(revision: String, init_params: Value) -> Self {
+        Self { revision, init_params, ..Self::default() }
     }
 
     /// Only what goes on the wire.

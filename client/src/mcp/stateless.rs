@@ -67,23 +67,23 @@ impl Session {
         meta.insert(format!("{PREFIX}protocolVersion"), self.revision.as_str().into());
         // Requests from the server cannot reach a host through the bridge, so none of its capabilities are offered.
         meta.insert(format!("{PREFIX}clientCapabilities"), json!({}));
-        meta.extend(self.hello.get("clientInfo").map(|info| (format!("{PREFIX}clientInfo"), info.clone())));
+        meta.extend(self.init_params.get("clientInfo").map(|info| (format!("{PREFIX}clientInfo"), info.clone())));
         request.with_param("_meta", &meta)
     }
 
     /// The result of `initialize` that says the same as this one of `server/discover`.
-    pub(super) fn welcome_from_discovery(&self, found: &Value) -> Value {
-        let asked = self.hello["protocolVersion"].as_str().filter(|asked| !is_stateless(asked));
+    pub(super) fn init_result_from_discovery(&self, found: &Value) -> Value {
+        let asked = self.init_params["protocolVersion"].as_str().filter(|asked| !is_stateless(asked));
         let info = found["_meta"].get(format!("{PREFIX}serverInfo")).or(found.get("serverInfo"));
-        let mut welcome = json!({
+        let mut init_result = json!({
             "protocolVersion": asked.unwrap_or(NEWEST_WITH_HANDSHAKE),
             "capabilities": found.get("capabilities").unwrap_or(&json!({})),
             "serverInfo": info.unwrap_or(&json!({ "name": "unnamed", "version": "" })),
         });
         if let Some(instructions) = found.get("instructions") {
-            welcome["instructions"] = instructions.clone();
+            init_result["instructions"] = instructions.clone();
         }
-        welcome
+        init_result
     }
 }
 

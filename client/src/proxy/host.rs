@@ -16,10 +16,10 @@ use crate::{Connection, Secret};
 pub(super) struct Host {
     pub(super) output: mpsc::Sender<Bytes>,
     /// The parameters of its `initialize`.
-    pub(super) hello: Option<Value>,
+    pub(super) init_params: Option<Value>,
     pub(super) interests: Interests,
     /// Whether the proxy answered `initialize` itself, and so promised capabilities that the server may lack.
-    pub(super) has_stand_in_welcome: AtomicBool,
+    pub(super) has_local_handshake: AtomicBool,
     obstacle: watch::Sender<Option<Obstacle>>,
 }
 
@@ -32,13 +32,13 @@ pub(super) struct Obstacle {
 }
 
 impl Host {
-    pub(super) fn new(output: mpsc::Sender<Bytes>, hello: Option<Value>) -> Self {
+    pub(super) fn new(output: mpsc::Sender<Bytes>, init_params: Option<Value>) -> Self {
         let (interests, obstacle) = (Interests::default(), watch::Sender::new(None));
-        Self { output, hello, interests, has_stand_in_welcome: AtomicBool::new(false), obstacle }
+        Self { output, init_params, interests, has_local_handshake: AtomicBool::new(false), obstacle }
     }
 
     pub(super) fn connect(&self, endpoint: Endpoint) -> Connection {
-        Connection::for_host(endpoint, self.output.clone(), self.hello.clone(), self.interests.clone())
+        Connection::for_host(endpoint, self.output.clone(), self.init_params.clone(), self.interests.clone())
     }
 
     /// Waits while the host does not read. A host that has gone is noticed by the proxy's main loop.
@@ -62,9 +62,9 @@ impl Host {
         has_changed
     }
 
-    /// Ends the handshake. A host that the proxy has welcomed is told of the real tools even if it never listed any.
+    /// Ends the handshake. If the proxy answered it, the host is told of the real tools even if it never listed any.
     pub(super) fn note_initialized(&self) {
-        if self.has_stand_in_welcome.load(Ordering::Relaxed) {
+        if self.has_local_handshake.load(Ordering::Relaxed) {
             self.interests.hold("tools");
         }
     }

@@ -83,8 +83,8 @@ impl Job {
             return Outcome { answer: Some(self.stand_in(message, id, error)), changes_tools: false };
         }
         let impatience = async {
-            match (self.is_opening(message), obstacle.is_some() && message.list().is_some()) {
-                (true, _) if !is_batch => sleep(WELCOME_PATIENCE).await,
+            match (self.is_handshake(message), obstacle.is_some() && message.list().is_some()) {
+                (true, _) if !is_batch => sleep(HANDSHAKE_PATIENCE).await,
                 (_, true) if !is_batch => sleep(LIST_PATIENCE).await,
                 _ => pending().await,
             }
@@ -136,12 +136,12 @@ impl Job {
             && error.kind() == ErrorKind::Unavailable
             && request.own_revision().is_none()
             && !self.host.interests.holds("tools");
-        is_logged_out || leaves_no_tools || self.is_opening(request) || self.host.obstacle().is_some()
+        is_logged_out || leaves_no_tools || self.is_handshake(request) || self.host.obstacle().is_some()
     }
 
     /// Whether the host gives up on a server that fails this request, and the proxy can answer it in good faith.
     /// An answer to `server/discover` commits the host to a revision that only the settings can vouch for.
-    fn is_opening(&self, request: &Message) -> bool {
+    fn is_handshake(&self, request: &Message) -> bool {
         let is_known = |link: &Arc<Link>| is_stateless(link.server.settings().protocol.first_revision(None));
         request.is("initialize") || request.is("server/discover") && self.link.as_ref().is_ok_and(is_known)
     }
@@ -158,12 +158,12 @@ impl Job {
     fn stand_in(&self, request: &Message, id: &Value, obstacle: &Error) -> Message {
         // A subscription is made up for only as a session opens.
         let is_too_late = request.is_subscription() && self.link.as_ref().is_ok_and(|it| it.connection.has_session());
-        let result = match self.is_opening(request) {
-            true => Some(stand_in::welcome(request, &self.name)),
+        let result = match self.is_handshake(request) {
+            true => Some(stand_in::handshake(request, &self.name)),
             false => stand_in::result(request, &self.name, Some(obstacle)).filter(|_| !is_too_late),
         };
         let Some(result) = result else { return failure(id, obstacle) };
-        self.host.has_stand_in_welcome.fetch_or(self.is_opening(request), Ordering::Relaxed);
+        self.host.has_local_handshake.fetch_or(self.is_handshake(request), Ordering::Relaxed);
         self.host.interests.note(request);
         Message::success(id, &result)
     }
@@ -171,14 +171,14 @@ impl Job {
     /// Makes good the capabilities that the proxy adds to the server's.
     fn adapt(&self, request: &Message, id: &Value, answer: Message) -> Message {
         if request.is("initialize")
-            && let Some(mut welcome) = answer.result::<Value>()
-            && let Some(Value::Object(tools)) = welcome.pointer_mut("/capabilities/tools")
+            && let Some(mut init_result) = answer.result::<Value>()
+            && let Some(Value::Object(tools)) = init_result.pointer_mut("/capabilities/tools")
         {
             tools.insert("listChanged".to_owned(), true.into());
-            return Message::success(id, &welcome);
+            return Message::success(id, &init_result);
         }
         let is_unknown =
-            self.host.has_stand_in_welcome.load(Ordering::Relaxed) && answer.error_code() == Some(METHOD_NOT_FOUND);
+            self.host.has_local_handshake.load(Ordering::Relaxed) && answer.error_code() == Some(METHOD_NOT_FOUND);
         let empty = is_unknown.then(|| stand_in::result(request, &self.name, None)).flatten();
         empty.map_or(answer, |result| Message::success(id, &result))
     }
@@ -204,5 +204,5 @@ const LOGIN_NEEDED: i64 = 401;
 const HOST_HAS_LEFT: &str = "the host has closed the proxy's input";
 
 /// Codex waits 10 s for a server to start, and Claude Code 30 s.
-const WELCOME_PATIENCE: Duration = Duration::from_secs(5);
+const HANDSHAKE_PATIENCE: Duration = Duration::from_secs(5);
 const LIST_PATIENCE: Duration = Duration::from_secs(20);

@@ -140,8 +140,8 @@ impl Proxy {
     /// Returns the link that the message belongs to, if it concerns an earlier request of either side.
     fn observe(&mut self, message: &Message) -> Option<Arc<Link>> {
         if message.is("initialize") {
-            let hello = message.params::<Value>().filter(Value::is_object);
-            (self.host, self.is_ready) = (Arc::new(Host::new(self.host.output.clone(), hello)), false);
+            let init_params = message.params::<Value>().filter(Value::is_object);
+            (self.host, self.is_ready) = (Arc::new(Host::new(self.host.output.clone(), init_params)), false);
             self.retired.extend(self.link.take());
         } else if message.is("notifications/initialized") {
             self.is_ready = true;

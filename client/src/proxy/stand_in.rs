@@ -24,7 +24,7 @@ pub(super) fn result(request: &Message, name: &str, obstacle: Option<&Error>) ->
 
 /// The result of `initialize` or `server/discover`. Capabilities cannot be added later, so it promises all that the
 /// server may turn out to have.
-pub(super) fn welcome(request: &Message, name: &str) -> Value {
+pub(super) fn handshake(request: &Message, name: &str) -> Value {
     let capabilities = json!({
         "tools": { "listChanged": true },
         "prompts": { "listChanged": true },
@@ -38,8 +38,9 @@ pub(super) fn welcome(request: &Message, name: &str) -> Value {
         let found = json!({ "supportedVersions": revisions, "capabilities": capabilities, "_meta": meta });
         return in_revision_of(request, found);
     }
-    let hello: Value = request.params().unwrap_or_default();
-    let asked = REVISIONS.into_iter().find(|revision| hello["protocolVersion"] == *revision && !is_stateless(revision));
+    let init_params: Value = request.params().unwrap_or_default();
+    let asked =
+        REVISIONS.into_iter().find(|revision| init_params["protocolVersion"] == *revision && !is_stateless(revision));
     json!({ "protocolVersion": asked.unwrap_or(NEWEST_WITH_HANDSHAKE), "capabilities": capabilities, "serverInfo": info })
 }
 
