@@ -85,11 +85,12 @@ impl Host {
                 let _ = obstacles.changed().await;
                 continue;
             };
+            pause = pause.min(if obstacle.error.needs_login() { LONGEST_PAUSE_AFTER_REFUSAL } else { LONGEST_PAUSE });
             let outcome = tokio::select! {
                 outcome = self.try_again(endpoint, obstacle, pause) => outcome,
                 _ = obstacles.changed() => continue,
             };
-            pause = LONGEST_PAUSE_AFTER_REFUSAL.min(pause * 2);
+            pause *= 2;
             let token = endpoint.authorizer().unexpired_token().await;
             if self.note(outcome.err().map(|error| Obstacle { error, token })) {
                 self.announce_lists().await;
@@ -105,7 +106,6 @@ impl Host {
         let needs_login = obstacle.error.needs_login();
         // A host that has only the login tool makes no call that would present the refresh token again.
         let may_pass = !needs_login || endpoint.authorizer().refusal_may_pass().await;
-        let pause = if needs_login { pause } else { pause.min(LONGEST_PAUSE) };
         let credential = tokio::select! {
             token = endpoint.token_other_than(obstacle.token), if needs_login => Credential::Fixed(Some(token)),
             () = sleep(pause), if may_pass => Credential::Stored,
