@@ -84,6 +84,21 @@ pub fn merge(base: &mut Table, overlay: &Table) {
     }
 }
 
+/// Each value that is not a table, with its dotted key as TOML spells it.
+pub fn dotted(table: &Table) -> Vec<(String, &Value)> {
+    let mut pairs = Vec::new();
+    for (key, value) in table {
+        let key = toml_edit::Key::new(key.as_str());
+        match value {
+            Value::Table(inner) => {
+                pairs.extend(dotted(inner).into_iter().map(|(rest, it)| (format!("{key}.{rest}"), it)))
+            }
+            _ => pairs.push((key.to_string(), value)),
+        }
+    }
+    pairs
+}
+
 /// "; did you mean `x`?" with the names nearest to a mistyped one, or nothing if none is near.
 pub fn did_you_mean<'a>(typed: &str, names: impl IntoIterator<Item = &'a str>) -> String {
     let typed = typed.to_lowercase();
@@ -100,6 +115,8 @@ fn with_suggestion(message: &str) -> String {
     let mut quoted = message.split('`').skip(1).step_by(2);
     let hint = quoted.next().filter(|_| unknown).map(|typed| did_you_mean(typed, quoted)).unwrap_or_default();
     match message.split_once(", expected") {
+        Some((problem, " u8" | " u16" | " u32" | " u64" | " usize")) => format!("{problem}, expected a whole number"),
+        Some((problem, " a sequence")) => format!("{problem}, expected a list in square brackets"),
         Some((problem, _)) if !hint.is_empty() => format!("{problem}{hint}"),
         _ => message.to_owned(),
     }

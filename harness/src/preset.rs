@@ -18,6 +18,8 @@ use crate::world::Config;
 pub struct Preset {
     /// What the server does.
     pub description: String,
+    /// The software and version at which `grantlab probe` measured it. Without this, it models reports.
+    pub measured: Option<String>,
     /// What a good client does about it.
     pub advice: String,
     /// Whom it was reported of.
@@ -71,14 +73,20 @@ impl BuiltIn {
 ///
 /// A preset is the name of a vendor or a quirk, or the path of a file, which has a slash or ends in `.toml`.
 pub fn resolve(presets: &[String], overlay: &Table) -> Result<Config, DocumentError> {
-    let mut layers = Layers::default();
-    presets.iter().try_for_each(|preset| layers.include(preset, Path::new("")))?;
-    lay(&mut layers.world, overlay);
-    let config: Config = from_table(layers.world)?;
+    let mut world = keys(presets)?;
+    lay(&mut world, overlay);
+    let config: Config = from_table(world)?;
     match config.patches.iter().find_map(|patch| patch.contradiction()) {
         Some(contradiction) => Err(DocumentError(contradiction.to_owned())),
         None => Ok(config),
     }
+}
+
+/// What presets set, as one `world` table.
+pub fn keys(presets: &[String]) -> Result<Table, DocumentError> {
+    let mut layers = Layers::default();
+    presets.iter().try_for_each(|preset| layers.include(preset, Path::new("")))?;
+    Ok(layers.world)
 }
 
 /// Lays one `world` table over another, as [`resolve`] does.

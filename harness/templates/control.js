@@ -4,14 +4,23 @@ const ROWS_KEPT = 2000;
 const POLL_MS = 250;
 
 const byId = (id) => document.getElementById(id);
+const read = async (path) => (await fetch(path)).json();
+const drawn = new Map();
+let logId = "";
 let lastLine = 0;
-let shownFacts = "";
 
 function element(tag, className, ...children) {
   const made = document.createElement(tag);
   made.className = className;
   made.append(...children);
   return made;
+}
+
+/** Drawing the same again would take away the focus, or a selection that is about to be copied. */
+function draw(id, items, toNodes) {
+  if (drawn.get(id) === JSON.stringify(items)) return;
+  drawn.set(id, JSON.stringify(items));
+  byId(id).replaceChildren(...items.flatMap(toNodes));
 }
 
 function row(line) {
@@ -27,50 +36,80 @@ function row(line) {
   );
 }
 
-function showLines(lines) {
-  if (lines.length === 0) return;
+function showHistory({ lines, findings }) {
   const [body, scroller] = [byId("lines"), byId("scroller")];
   const following = scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < 40;
+  draw("findings", findings, ({ rule, message }) => element("li", "", element("b", "", rule), " ", message));
   body.append(...lines.map(row));
   while (body.rows.length > ROWS_KEPT) body.deleteRow(0);
-  if (following) scroller.scrollTop = scroller.scrollHeight;
-  byId("empty").hidden = true;
-  lastLine = lines.at(-1).number;
+  byId("empty").hidden = body.rows.length > 0;
+  if (following && lines.length > 0) scroller.scrollTop = scroller.scrollHeight;
+  lastLine = lines.at(-1)?.number ?? lastLine;
+}
+
+function fact([name, value]) {
+  if (name !== "Client secret") return [element("dt", "", name), element("dd", "", value)];
+  const show = element("button", "", "Show");
+  show.addEventListener("click", () => show.replaceWith(value));
+  return [element("dt", "", name), element("dd", "", show)];
+}
+
+function remover(setting) {
+  const button = element("button", "", `${setting} ×`);
+  Object.assign(button, { name: "name", value: setting.split("=")[0], ariaLabel: `Remove ${setting}` });
+  return button;
 }
 
 function showState(state) {
+  const behaviour = [...state.presets, ...state.settings];
   const facts = Object.entries({
-    "MCP URL": state.mcp_url,
+    "MCP URL": state.resources.length > 0 ? state.resources.join(", ") : state.mcp_url,
     Issuer: state.issuer,
     Proxy: state.proxy_url,
     CA: state.ca_file,
-    Behaviour: [...state.presets, ...state.settings].join(", ") || "follows the specifications",
+    "Client id": state.client?.id,
+    "Client secret": state.client?.secret,
+    Behaviour: behaviour.join(", ") || "follows the specifications",
   }).filter(([, value]) => value);
-  // Drawing them again would undo a selection that is about to be copied.
-  if (JSON.stringify(facts) !== shownFacts) {
-    shownFacts = JSON.stringify(facts);
-    byId("facts").replaceChildren(
-      ...facts.flatMap(([name, value]) => [element("dt", "", name), element("dd", "", value)]),
-    );
-  }
+  draw("facts", facts, fact);
+  draw("behaviour", behaviour, remover);
+  draw("gates", state.gates, (gate) => element("span", "", `Gate: ${gate}.`));
   byId("tally").textContent = `requests: ${state.requests} · held: ${state.held} · violations: ${state.violations}`;
+}
+
+function showPresets(presets, chosen) {
+  const groups = Map.groupBy(presets, (it) => it.area ?? (it.measured ? "Measured" : "Modelled on public reports"));
+  for (const list of ["vendors", "quirks"]) byId(list).replaceChildren(byId(list).options[0]);
+  for (const label of [...groups.keys()].sort()) {
+    const option = ({ name, measured, description, area }) => {
+      const isChosen = !area && chosen.includes(name);
+      return Object.assign(new Option(measured ?? name, name, isChosen, isChosen), { title: description });
+    };
+    const group = Object.assign(element("optgroup", "", ...groups.get(label).map(option)), { label });
+    byId(groups.get(label)[0].area ? "quirks" : "vendors").append(group);
+  }
 }
 
 async function poll() {
   try {
-    const read = async (path) => (await fetch(path)).json();
-    const [history, state] = await Promise.all([read(`history?after=${lastLine}`), read("state")]);
-    showLines(history.lines);
+    const state = await read("state");
+    // After a reset, or when another server has taken this port.
+    if (state.log_id !== logId) {
+      showPresets(await read("presets"), state.presets);
+      byId("lines").replaceChildren();
+      [logId, lastLine] = [state.log_id, 0];
+    }
+    showHistory(await read(`history?after=${lastLine}`));
     showState(state);
-    setTimeout(poll, POLL_MS);
   } catch {
     byId("tally").textContent = "the server has stopped";
   }
+  setTimeout(poll, POLL_MS);
 }
 
-function parameters(form) {
-  const given = new FormData(form);
-  if (!given.has("setting")) return new URLSearchParams([...given].filter(([, value]) => value));
+function parameters(form, submitter) {
+  const given = new FormData(form, submitter);
+  if (!given.has("setting")) return new URLSearchParams([...given].filter(([key, it]) => it || key === "vendor"));
   const [key, ...value] = given.get("setting").split("=");
   return new URLSearchParams([value.length > 0 ? [key.trim(), value.join("=").trim()] : ["vendor", key.trim()]]);
 }
@@ -79,12 +118,15 @@ document.addEventListener("submit", async (event) => {
   event.preventDefault();
   const { target: form, submitter } = event;
   const action = submitter.getAttribute("formaction") ?? form.getAttribute("action");
-  const answer = await fetch(action, { method: "POST", body: parameters(form) })
+  const answer = await fetch(action, { method: "POST", body: parameters(form, submitter) })
     .then((response) => response.json())
     .catch(() => ({ error: "The server has stopped." }));
-  byId("outcome").className = answer.error ? "failed" : "";
-  byId("outcome").textContent =
-    answer.error ?? (answer.ok ? `${submitter.textContent}: done` : JSON.stringify(answer, null, 2));
+  const outcome = byId("outcome");
+  const done = `${submitter.ariaLabel ?? submitter.textContent}: done`;
+  outcome.className = answer.error ? "failed" : "";
+  outcome.textContent = answer.error ?? answer.note ?? (answer.ok ? done : JSON.stringify(answer, null, 2));
+  form.after(outcome);
+  outcome.scrollIntoView({ block: "nearest" });
 });
 
 poll();

@@ -13,6 +13,8 @@ use grantlab::target::TargetFile;
 pub struct List {
     /// What to list [default: everything].
     kind: Option<Kind>,
+    /// Only those with all of these words, such as a symptom: "invalid_grant 401". A preset's whole file is searched.
+    words: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
@@ -29,7 +31,12 @@ impl List {
         let kinds = self.kind.as_ref().map_or(Kind::value_variants(), std::slice::from_ref);
         let mut sections = Vec::new();
         for kind in kinds {
-            let rows = kind.rows()?;
+            let mut rows = kind.rows()?;
+            rows.retain(|(name, about)| self.matches(*kind, name, about));
+            if rows.is_empty() {
+                eprintln!("grantlab: none of the {} has all of those words.", format!("{kind:?}").to_lowercase());
+                return Ok(ExitCode::FAILURE);
+            }
             let width = rows.iter().map(|(name, _)| name.len()).max().unwrap_or(0);
             let heading = if kinds.len() > 1 { format!("{kind:?}\n") } else { String::new() };
             let lines = rows.iter().map(|(name, about)| format!("{}\n", format!("{name:width$}  {about}").trim_end()));
@@ -37,6 +44,15 @@ impl List {
         }
         super::print(&sections.join("\n"));
         Ok(ExitCode::SUCCESS)
+    }
+
+    fn matches(&self, kind: Kind, name: &str, about: &str) -> bool {
+        let preset = BuiltIn::find(name).filter(|_| matches!(kind, Kind::Vendors | Kind::Quirks));
+        let files = preset.into_iter().flat_map(|preset| [vec![preset], preset.quirks()].concat());
+        // The number of an issue is no status.
+        let lines = files.flat_map(|file| file.text.lines()).filter(|line| !line.contains("\"https://"));
+        let text = [name, about].into_iter().chain(lines).collect::<Vec<_>>().join("\n").to_lowercase();
+        self.words.iter().flat_map(|words| words.split_whitespace()).all(|word| text.contains(&word.to_lowercase()))
     }
 }
 
@@ -60,7 +76,16 @@ impl Kind {
             }
             Self::Vendors | Self::Quirks => {
                 let listed = BuiltIn::all().filter(|preset| preset.area.is_some() == matches!(self, Self::Quirks));
-                listed.map(|it| anyhow::Ok((it.name.to_owned(), it.preset()?.description))).collect::<Result<_, _>>()?
+                let row = |built_in: BuiltIn| {
+                    let preset = built_in.preset()?;
+                    let basis = match (built_in.area, preset.measured) {
+                        (Some(_), _) => "",
+                        (None, Some(_)) => "measured  ",
+                        (None, None) => "modelled  ",
+                    };
+                    anyhow::Ok((built_in.name.to_owned(), format!("{basis}{}", preset.description)))
+                };
+                listed.map(row).collect::<Result<_, _>>()?
             }
             Self::Targets => {
                 let row = |(name, text): (&str, &str)| {

@@ -1,5 +1,6 @@
 //! The command line. Each subcommand has a file of its own.
 
+mod behaviour;
 mod client;
 mod completions;
 mod doctor;

@@ -13,20 +13,17 @@ use grantlab::preset::BuiltIn;
 use grantlab::serve::{Behaviour, Server, Setup, Urls};
 use grantlab_reports::terminal::plain;
 
+use super::behaviour::BehaviourOptions;
 use super::live_log::LiveLog;
 use super::session::{interruption, own_command_line};
 
 #[derive(Args)]
 pub struct Serve {
-    /// A vendor, a quirk or a preset file. Several combine, in order. `grantlab list vendors` and `list quirks` name them.
-    #[arg(long, value_name = "NAME", value_delimiter = ',')]
-    vendor: Vec<String>,
+    #[command(flatten)]
+    behaviour: BehaviourOptions,
     /// A preset file, applied after the vendors.
     #[arg(long, value_name = "FILE")]
     config: Vec<PathBuf>,
-    /// One key of the world, applied last, such as `token.lifetime=5`.
-    #[arg(long, value_name = "KEY=VALUE")]
-    set: Vec<String>,
     /// The MCP server's port; with --resource, the issuer's [default: a free one].
     #[arg(long, value_name = "N")]
     port: Option<u16>,
@@ -86,6 +83,9 @@ impl Serve {
 
         interrupted.await;
         let mut summary = summary(&server);
+        if !self.resource.is_empty() {
+            summary += "Your MCP server, and calls to it, were not seen or judged.\n";
+        }
         if let Some(out) = &self.out {
             let report = grantlab_reports::Report { command: own_command_line(), ..server.report() };
             report.write_to(out).with_context(|| format!("cannot write the report to {}", out.display()))?;
@@ -96,10 +96,7 @@ impl Serve {
     }
 
     fn setup(&self) -> anyhow::Result<Setup> {
-        // A path with no slash would be taken for a name.
-        let files = self.config.iter().map(|path| PathBuf::from(".").join(path).display().to_string());
-        let mut behaviour =
-            Behaviour { presets: self.vendor.iter().cloned().chain(files).collect(), ..Default::default() };
+        let mut behaviour = Behaviour::default();
         let alone = !self.resource.is_empty();
         if alone {
             behaviour.set_value("token.resources", self.resource.clone().into())?;
@@ -108,13 +105,8 @@ impl Serve {
         if let Some(origin) = &self.advertise {
             behaviour.set("names.a", origin)?;
         }
-        for setting in &self.set {
-            let (key, value) =
-                setting.split_once('=').with_context(|| format!("--set takes KEY=VALUE, not `{setting}`"))?;
-            behaviour.set(key, value.trim())?;
-        }
         Ok(Setup {
-            behaviour,
+            behaviour: self.behaviour.over(behaviour, &self.config)?,
             host: self.host,
             mcp_port: self.port.filter(|_| !alone).unwrap_or(0),
             issuer_port: self.issuer_port.or(self.port.filter(|_| alone)).unwrap_or(0),

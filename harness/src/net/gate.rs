@@ -78,6 +78,11 @@ impl Gates {
         self.traps.retain(|(trapped, ..)| !subject.covers(*trapped));
     }
 
+    pub fn standing(&self) -> impl Iterator<Item = (Subject, Point, Option<Spoil>)> {
+        let traps = self.traps.iter().map(|(subject, point, spoil)| (*subject, *point, Some(*spoil)));
+        self.closed.iter().map(|(subject, point)| (*subject, *point, None)).chain(traps)
+    }
+
     pub fn meet(&mut self, subject: Subject, point: Point) -> Encounter {
         if let Some(index) = self.traps.iter().position(|(trapped, at, _)| trapped.covers(subject) && *at == point) {
             return Encounter::Spoil(self.traps.remove(index).2);

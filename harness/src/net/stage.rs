@@ -103,6 +103,11 @@ impl Stage {
         self.gates.close(subject, point);
     }
 
+    /// The gates that are closed, and the traps that are set, each with how it spoils.
+    pub fn gates(&self) -> impl Iterator<Item = (Subject, Point, Option<Spoil>)> {
+        self.gates.standing()
+    }
+
     /// Opens these gates, forgets their traps, and lets their requests go on, the earliest first.
     pub fn release(&mut self, subject: Subject) {
         self.gates.open(subject);

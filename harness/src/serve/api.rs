@@ -15,10 +15,11 @@ use serde_json::{Map, Value, json};
 use tokio::net::TcpListener;
 
 use super::Control;
+use super::control::word;
 use crate::document::{self, DocumentError, did_you_mean};
 use crate::net::{Point, Spoil, Subject};
-use crate::preset::BuiltIn;
-use crate::world::{Migration, Revocation};
+use crate::preset::{BuiltIn, Preset};
+use crate::world::{Migration, Revocation, TokenFlaw};
 
 const MAX_BODY: usize = 64 << 10;
 const POLICY: &str = "default-src 'self'; img-src data:; frame-ancestors 'none'";
@@ -30,6 +31,7 @@ pub(super) async fn serve(listener: TcpListener, control: Control) {
         .route("/control.css", file("text/css", include_str!("../../templates/control.css")))
         .route("/control.js", file("text/javascript", include_str!("../../templates/control.js")))
         .route("/state", get(state))
+        .route("/presets", get(presets))
         .route("/history", get(history))
         .route("/set", post(set))
         .route("/{action}", post(act))
@@ -59,6 +61,14 @@ async fn state(State(control): State<Control>) -> Json<Value> {
     Json(control.state())
 }
 
+async fn presets() -> Result<Json<Value>, Refusal> {
+    let entry = |built_in: BuiltIn| {
+        let Preset { description, measured, .. } = built_in.preset()?;
+        Ok(json!({"name": built_in.name, "area": built_in.area, "measured": measured, "description": description}))
+    };
+    BuiltIn::all().map(entry).collect::<Result<_, _>>().map(Json)
+}
+
 async fn history(State(control): State<Control>, Parameters(parameters): Parameters) -> Result<Json<Value>, Refusal> {
     let after = parameters.get("after").map(|after| after.as_str().and_then(|after| after.parse().ok()));
     let after = after.unwrap_or(Some(0)).ok_or_else(|| DocumentError("`after` is the number of a line".to_owned()))?;
@@ -74,7 +84,8 @@ enum Action {
     Hold { what: Option<Subject>, at: Option<Point> },
     Release { what: Option<Subject> },
     Drop { what: Option<Subject>, at: Option<Point> },
-    Mint { scope: Option<String> },
+    Mint { scope: Option<String>, flaw: Option<TokenFlaw> },
+    Unset { name: String },
     Reset {},
 }
 
@@ -85,7 +96,12 @@ async fn act(
 ) -> Result<Json<Value>, Refusal> {
     given.insert("action".to_owned(), uri.path()[1..].into());
     let table = toml::Table::try_from(given).map_err(|error| DocumentError(error.to_string()))?;
-    match document::from_table(table)? {
+    let action = document::from_table(table)?;
+    let ends_tokens = matches!(
+        action,
+        Action::Expire {} | Action::Revoke { what: None | Some(Revocation::Grant | Revocation::Client) }
+    );
+    match action {
         Action::Expire {} => control.expire(),
         Action::Revoke { what } => control.revoke(what.unwrap_or(Revocation::Grant)),
         Action::Migrate { to } => control.migrate(to.unwrap_or(Migration::OtherOrigin)),
@@ -94,25 +110,33 @@ async fn act(
         Action::Drop { what, at } => {
             control.spoil(what.unwrap_or(Subject::Refresh), at.unwrap_or_default(), Spoil::Drop)
         }
-        Action::Mint { scope } => return Ok(Json(control.mint(scope.as_deref())?)),
+        Action::Mint { scope, flaw } => {
+            let scope = scope.as_deref();
+            let tokens = flaw.map_or_else(|| control.mint(scope), |flaw| control.mint_flawed(scope, flaw))?;
+            control
+                .note(flaw.map_or("a grant is minted".to_owned(), |flaw| format!("a token is minted: {}", word(flaw))));
+            return Ok(Json(tokens));
+        }
+        Action::Unset { name } => control.change(|behaviour| behaviour.unset(&name))?,
         Action::Reset {} => control.reset()?,
     }
-    Ok(Json(json!({"ok": true})))
+    let note = control.jwt_caveat().filter(|_| ends_tokens);
+    Ok(Json(note.map_or(json!({"ok": true}), |note| json!({"ok": true, "note": note}))))
 }
 
-async fn set(State(control): State<Control>, Parameters(given): Parameters) -> Result<Json<Value>, Refusal> {
+async fn set(State(control): State<Control>, Parameters(mut given): Parameters) -> Result<Json<Value>, Refusal> {
     if given.is_empty() {
         return Err(DocumentError("give KEY=VALUE, such as token.rotation=none, or vendor=NAME".to_owned()).into());
     }
     control.change(|behaviour| {
+        // First, so that keys in the same request beat it.
+        match given.shift_remove("vendor").as_ref().map(|name| name.as_str().unwrap_or("?")) {
+            None => {}
+            Some("") => behaviour.presets.clear(),
+            Some(name) => behaviour.choose(built_in(name)?)?,
+        }
         for (key, value) in given {
             match value {
-                // Only built-in names, so that a caller cannot make the server read files.
-                Value::String(name) if key == "vendor" && BuiltIn::find(&name).is_none() => {
-                    let hint = did_you_mean(&name, BuiltIn::all().map(|preset| preset.name));
-                    return Err(DocumentError(format!("there is no vendor or quirk `{name}`{hint}")));
-                }
-                Value::String(name) if key == "vendor" => behaviour.presets.push(name),
                 Value::String(text) => behaviour.set(&key, &text)?,
                 other => {
                     let value =
@@ -124,6 +148,17 @@ async fn set(State(control): State<Control>, Parameters(given): Parameters) -> R
         Ok(())
     })?;
     Ok(Json(json!({"ok": true})))
+}
+
+/// Only built-in names, so that a caller cannot make the server read files.
+fn built_in(name: &str) -> Result<BuiltIn, DocumentError> {
+    BuiltIn::find(name).ok_or_else(|| {
+        let hint = match name.split_once(' ') {
+            Some((key, value)) if key.contains('.') => format!("; to set a key, write `{key}={}`", value.trim()),
+            _ => did_you_mean(name, BuiltIn::all().map(|preset| preset.name)),
+        };
+        DocumentError(format!("there is no vendor or quirk `{name}`{hint}"))
+    })
 }
 
 /// The query, and a body that is a form or a JSON object.

@@ -13,6 +13,8 @@ type Listener = Box<dyn FnMut(&[Line]) + Send>;
 
 #[derive(Default)]
 pub(super) struct Journal {
+    /// Tells this log from the one before a reset or a restart.
+    pub id: u64,
     pub listener: Option<Listener>,
     pub requests: u64,
     /// Everything up to here has been logged and judged.
@@ -32,8 +34,16 @@ const CONTEXT: usize = 128;
 const FINDINGS_FOR_A_RULE: usize = 20;
 
 impl Journal {
-    pub fn catch_up(&mut self, stage: &mut Stage) {
+    pub fn new() -> Self {
+        Self { id: rand::random(), ..Self::default() }
+    }
+
+    /// `wording` replaces the text of the latest event.
+    pub fn catch_up(&mut self, stage: &mut Stage, wording: Option<String>) {
         let mut lines = self.news(stage);
+        if let Some((line, wording)) = lines.last_mut().zip(wording) {
+            line.text = wording;
+        }
         if lines.is_empty() {
             return;
         }
@@ -50,8 +60,14 @@ impl Journal {
 
     pub fn reset(&mut self, stage: &mut Stage) {
         stage.history = History::default();
-        *self = Self { listener: self.listener.take(), numbered: self.numbered, seen: stage.now(), ..Self::default() };
-        self.publish(vec![Line::of_change(self.seen, "everything is reset".to_owned())]);
+        *self = Self { listener: self.listener.take(), numbered: self.numbered, seen: stage.now(), ..Self::new() };
+        // Only for the listener, which still shows what came before.
+        self.note(stage, "everything is reset".to_owned());
+        self.lines.clear();
+    }
+
+    pub fn note(&mut self, stage: &mut Stage, text: String) {
+        self.publish(vec![Line::of_change(stage.now(), text)]);
     }
 
     pub fn lines_after(&self, number: u64) -> Vec<Line> {
@@ -70,7 +86,13 @@ impl Journal {
         let first = |(_, case): &(Moment, Case)| Case { findings: case.findings[..1].to_vec(), ..case.clone() };
         let mut cases: Vec<_> = self.broken.values().map(first).collect();
         if cases.is_empty() {
-            let reason = self.exercised.is_empty().then(|| "no client did anything that a rule judges.".to_owned());
+            let reason = match stage.world.config().token.resources.is_empty() {
+                true => self.exercised.is_empty().then_some("no client did anything that a rule judges."),
+                false => {
+                    Some("only the issuer's requests were seen. Your MCP server, and calls to it, were not judged.")
+                }
+            };
+            let reason = reason.map(str::to_owned);
             let verdict = if reason.is_some() { Verdict::Inconclusive } else { Verdict::Pass };
             let standing = if reason.is_some() { Standing::Unexpected } else { Standing::Clear };
             let title = "The requests that the server got".to_owned();

@@ -1,11 +1,12 @@
 //! What a server is started with.
 
+use std::fmt;
 use std::net::{IpAddr, Ipv4Addr};
 
 use toml::{Table, Value};
 
-use crate::document::DocumentError;
-use crate::preset;
+use crate::document::{DocumentError, dotted};
+use crate::preset::{self, BuiltIn};
 use crate::world::Config;
 
 /// How to start a [`Server`](super::Server). The default is a spec-abiding world on free loopback ports.
@@ -59,19 +60,56 @@ impl Behaviour {
         Ok(())
     }
 
-    /// Each key that is set, as `KEY=VALUE`.
-    pub fn settings(&self) -> Vec<String> {
-        fn flatten(prefix: &str, table: &Table) -> Vec<String> {
-            let entry = |(key, value): (&String, &Value)| match value {
-                Value::Table(inner) => flatten(&format!("{prefix}{key}."), inner),
-                value => vec![format!("{prefix}{key}={value}")],
-            };
-            table.iter().flat_map(entry).collect()
+    /// Puts a preset on top, so that it beats the keys that it sets. A quirk joins the other presets, and anything else
+    /// takes their place.
+    pub fn choose(&mut self, preset: BuiltIn) -> Result<(), DocumentError> {
+        let name = preset.name.to_owned();
+        for (key, _) in dotted(&preset::keys(std::slice::from_ref(&name))?) {
+            if key != "patches" {
+                remove(&mut self.keys, &key);
+            }
         }
-        flatten("", &self.keys)
+        self.presets.retain(|earlier| preset.area.is_some() && *earlier != name);
+        self.presets.push(name);
+        Ok(())
     }
 
-    pub(super) fn config(&self) -> Result<Config, DocumentError> {
+    /// Takes away a preset or a key.
+    pub fn unset(&mut self, name: &str) -> Result<(), DocumentError> {
+        let presets = self.presets.extract_if(.., |preset| preset == name).count();
+        match presets > 0 || remove(&mut self.keys, name) {
+            true => Ok(()),
+            false => Err(DocumentError(format!("`{name}` is neither a preset nor a key that is set"))),
+        }
+    }
+
+    /// Each key that is set, as `KEY=VALUE`, with clients' secrets masked.
+    pub fn settings(&self) -> Vec<String> {
+        let setting = |(key, value): (String, &Value)| {
+            let mut value = value.clone();
+            let clients = value.as_array_mut().filter(|_| key == "registration.clients").into_iter().flatten();
+            clients.filter_map(|client| client.get_mut("secret")).for_each(|secret| *secret = "***".into());
+            format!("{key}={value}")
+        };
+        dotted(&self.keys).into_iter().map(setting).collect()
+    }
+
+    /// The world that it gives.
+    pub fn config(&self) -> Result<Config, DocumentError> {
         preset::resolve(&self.presets, &self.keys)
+    }
+}
+
+impl fmt::Display for Behaviour {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let parts = [self.presets.clone(), self.settings()].concat();
+        f.write_str(&if parts.is_empty() { "the default".to_owned() } else { parts.join(", ") })
+    }
+}
+
+fn remove(table: &mut Table, dotted_key: &str) -> bool {
+    match dotted_key.split_once('.') {
+        Some((outer, inner)) => table.get_mut(outer).and_then(Value::as_table_mut).is_some_and(|it| remove(it, inner)),
+        None => table.remove(dotted_key).is_some(),
     }
 }

@@ -62,11 +62,11 @@ impl World {
         match change {
             Change::ExpireAccessTokens => self.ledger.expired_through = self.secrets.last(SecretKind::Access),
             Change::StateLifetime(seconds) => self.ledger.stated_lifetime = seconds,
-            Change::Revoke(Revocation::Grant) => self.ledger.revoke_where(|_| true),
+            Change::Revoke(Revocation::Grant) => self.ledger.withdraw(),
             Change::Revoke(Revocation::Session) => self.ledger.sessions.clear(),
             Change::Revoke(Revocation::Client) => {
                 self.ledger.clients.clear();
-                self.ledger.revoke_where(|_| true);
+                self.ledger.withdraw();
             }
             Change::Migrate(migration) => self.migrate(migration),
             Change::Configure(config) => self.configure(*config),
@@ -78,6 +78,7 @@ impl World {
         self.ledger = Ledger::default();
         self.layout.reset();
         self.config.patches.clear();
+        self.config.issuer.starts_as = config.issuer.starts_as;
         self.configure(config);
         self.migrate(self.config.issuer.starts_as.unwrap_or(Migration::Back));
     }
@@ -104,7 +105,10 @@ impl World {
         let count = |patch| self.config.patches.iter().position(|old| old == patch).map_or(0, |at| self.matches[at]);
         self.matches = config.patches.iter().map(count).collect();
         self.layout.configure(&config);
-        self.config = config;
+        let earlier = std::mem::replace(&mut self.config, config);
         self.enrol_pre_registered();
+        if self.config.issuer.starts_as != earlier.issuer.starts_as {
+            self.migrate(self.config.issuer.starts_as.unwrap_or(Migration::Back));
+        }
     }
 }

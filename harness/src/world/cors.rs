@@ -6,9 +6,12 @@ use super::draft::{Draft, header_value};
 use super::oauth::is_loopback;
 use super::received::Received;
 
+pub(super) fn is_local(origin: &str) -> bool {
+    Url::parse(origin).is_ok_and(|url| is_loopback(&url))
+}
+
 pub(super) fn allow(request: &Received, draft: &mut Draft) {
-    let local = |origin: &&str| Url::parse(origin).is_ok_and(|url| is_loopback(&url));
-    let Some(origin) = request.header("origin").filter(local) else { return };
+    let Some(origin) = request.header("origin").filter(|origin| is_local(origin)) else { return };
     let headers = [
         ("access-control-allow-origin", origin),
         ("access-control-allow-methods", "GET, POST, DELETE"),

@@ -7,10 +7,10 @@ use http::{HeaderMap, HeaderValue, StatusCode};
 use serde_json::{Value, json};
 use url::form_urlencoded;
 
-use super::Answer;
 use super::mcp::{Stream, event_stream};
 use super::received::{FORM, Received};
 use super::secrets::Secrets;
+use super::{Answer, Compression};
 use crate::history::{Endpoint, Refusal, Reply, Secret};
 
 pub(super) struct Draft {
@@ -19,6 +19,7 @@ pub(super) struct Draft {
     /// The members of the body, or the parameters of a callback.
     pub members: Value,
     pub shape: Shape,
+    pub compression: Option<Compression>,
     pub delay: Duration,
     pub keep_open: bool,
     /// The secrets that it carried before any patch, once one has touched it.
@@ -84,6 +85,7 @@ impl Draft {
             headers: HeaderMap::new(),
             members,
             shape: Shape::Json,
+            compression: None,
             delay: Duration::ZERO,
             keep_open: false,
             unpatched: None,
@@ -115,7 +117,8 @@ impl Draft {
     }
 
     pub fn finish(self, request: &Received, secrets: &Secrets) -> Answer {
-        let Self { status, mut headers, mut members, shape, delay, keep_open, unpatched, mut reply } = self;
+        let Self { status, mut headers, mut members, shape, compression, delay, keep_open, unpatched, mut reply } =
+            self;
         let mut carried = Vec::new();
         let (media_type, body) = match shape {
             Shape::Json => (Some("application/json"), serde_json::to_string(&members).unwrap_or_default()),
@@ -135,6 +138,11 @@ impl Draft {
         };
         if let Some(media_type) = media_type {
             headers.entry("content-type").or_insert(HeaderValue::from_static(media_type));
+        }
+        let mut body = body.into_bytes();
+        if let Some((name, packed)) = compression.filter(|_| !body.is_empty()).map(|it| it.apply(&body)) {
+            headers.insert("content-encoding", HeaderValue::from_static(name));
+            body = packed;
         }
         headers.entry("cache-control").or_insert(HeaderValue::from_static("no-store"));
 

@@ -137,7 +137,7 @@ pub struct Paths {
     pub register: UrlPath,
     /// Device authorization.
     pub device: UrlPath,
-    /// Revocation.
+    /// Revocation, which may share the path of `token`.
     pub revoke: UrlPath,
     /// Introspection.
     pub introspect: UrlPath,

@@ -18,6 +18,8 @@ pub(super) struct Ledger {
     pub devices: Table<DeviceRequest>,
     pub grants: Table<Grant>,
     pub sessions: Table<Session>,
+    /// Responses that wait for their stream to be resumed, each with its session.
+    pub unsent: Table<(Option<u64>, Value)>,
     /// The `jti` of each client assertion seen.
     pub assertions: Table<(), String>,
     /// Access tokens up to this serial have expired.
@@ -36,6 +38,12 @@ impl Ledger {
             grant.revoked = true;
             self.revocations += 1;
         }
+    }
+
+    /// Revokes every grant, and with it the access tokens that would outlive it.
+    pub fn withdraw(&mut self) {
+        self.revoke_where(|_| true);
+        self.grants.values_mut().for_each(|grant| grant.revoked_through = u64::MAX);
     }
 
     pub fn revoke(&mut self, grant: u64) {
@@ -64,12 +72,18 @@ pub(super) struct Grant {
     pub current: u64,
     /// The serial of the newest refresh token that has been honoured.
     pub presented: u64,
-    /// The latest spent refresh tokens and when each was spent, oldest first.
-    pub spent: VecDeque<(u64, Instant)>,
-    /// The reply to the latest rotation, if the grace window repeats it.
-    pub last_reply: Value,
+    /// The latest spent refresh tokens, oldest first.
+    pub spent: VecDeque<Spent>,
     /// Its access tokens up to this serial have been revoked.
     pub revoked_through: u64,
+}
+
+/// A refresh token that has been exchanged.
+pub(super) struct Spent {
+    pub serial: u64,
+    pub at: Instant,
+    /// What it got, if the grace window repeats that.
+    pub reply: Value,
 }
 
 pub(super) struct Session {

@@ -99,6 +99,11 @@ impl World {
         &self.layout.home_of(issuer).id
     }
 
+    /// The identifier of the issuer that the MCP server names first.
+    pub fn named_issuer(&self) -> &str {
+        &self.layout.home(self.layout.first_listed()).id
+    }
+
     /// Whether any grant is alive at an issuer that the MCP server names.
     pub fn has_grant(&self) -> bool {
         self.ledger.grants.values().any(|grant| !grant.revoked && self.layout.lists(grant.terms.issuer))

@@ -43,6 +43,14 @@ impl Received {
         if route.endpoint == Endpoint::Token && param("grant_type") == Some("refresh_token") {
             route.endpoint = Endpoint::Refresh;
         }
+        let paths = &config.issuer.paths;
+        if route.endpoint == Endpoint::Token
+            && paths.revoke == paths.token
+            && param("grant_type").is_none()
+            && param("token").is_some()
+        {
+            route.endpoint = Endpoint::Revoke;
+        }
         // A proxy gives the whole URL, since its stranger answers for any host.
         let named = parts.uri.scheme().zip(parts.uri.authority()).map(|(scheme, host)| format!("{scheme}://{host}"));
         let origin = named.unwrap_or_else(|| layout.origin(site).to_owned());

@@ -20,9 +20,9 @@ fn the_oldest_of_100_001_grants_is_forgotten() {
     let mut probe = Probe::new("");
     probe.play("login");
     for _ in 1..100_000 {
-        probe.world.mint(None, SystemTime::now()).unwrap();
+        probe.world.mint(None, None, SystemTime::now()).unwrap();
     }
     assert_eq!(probe.play("refresh").reply.refusal, None);
-    probe.world.mint(None, SystemTime::now()).unwrap();
+    probe.world.mint(None, None, SystemTime::now()).unwrap();
     assert_eq!(probe.play("refresh").reply.refusal, Some(Refusal::UnknownClient));
 }

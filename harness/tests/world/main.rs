@@ -2,6 +2,7 @@
 
 mod case_reference;
 mod grants;
+mod jwt;
 mod limits;
 mod mcp;
 mod migration;

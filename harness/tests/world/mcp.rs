@@ -1,4 +1,4 @@
-use crate::probe::Probe;
+use crate::probe::{Probe, Seen};
 
 const META: &str = concat!(
     r#"_meta={"io.modelcontextprotocol/protocolVersion":"2026-07-28","io.modelcontextprotocol/clientCapabilities":{}}"#,
@@ -75,4 +75,49 @@ fn an_open_method_is_not_a_call_that_has_arrived() {
     let mut probe = Probe::new("mcp.open = ['initialize', 'tools/list']");
     assert!(!probe.expect("mcp initialize, mcp tools/list", &["whoami"]).reply.served);
     probe.expect("mcp tools/call", &["HTTP 401"]);
+}
+
+#[test]
+fn a_page_of_a_foreign_origin_is_forbidden() {
+    let mut probe = Probe::new("");
+    probe.expect("login, mcp initialize?@origin=https://evil.test", &["HTTP 403", "!www-authenticate"]);
+    probe.expect("mcp initialize?@origin=http://localhost:6274", &["HTTP 200"]);
+    probe.expect("mcp initialize?@origin=http://mcp.test", &["HTTP 200"]);
+}
+
+#[test]
+fn the_stateless_revision_has_no_ping_or_handshake_and_checks_its_header_first() {
+    let mut probe = Probe::new("mcp.revision = '2026-07-28'");
+    probe.play("login");
+    for method in ["ping", "initialize"] {
+        probe.expect(&format!("mcp {method}?{META}&@mcp-method={method}"), &["HTTP 404", "-32601"]);
+    }
+    let later = META.replacen("2026-07-28", "2099-01-01", 1);
+    probe.expect(&format!("mcp tools/list?{later}&@mcp-method=tools/list"), &["HTTP 400", "-32020"]);
+    let later = META.replace("2026-07-28", "2099-01-01");
+    probe.expect(&format!("mcp tools/list?{later}&@mcp-method=tools/list"), &["HTTP 400", "-32022"]);
+}
+
+#[test]
+fn a_stream_that_ends_early_gives_its_response_once_to_its_own_session() {
+    let mut probe = Probe::new("mcp.answer = 'sse-resumed'");
+    let resume = |seen: &Seen| {
+        format!("stream?@last-event-id={}", seen.wire.split_once("\nid: ").unwrap().1.lines().next().unwrap())
+    };
+    let first = probe.expect("login, call", &["text/event-stream", "retry: 100", "!result"]);
+    assert!(first.reply.ran_tool && !first.reply.served);
+    let second = probe.play("call");
+    probe.expect(&resume(&first), &["HTTP 405"]);
+    let resumed = probe.expect(&resume(&second), &["text/event-stream", "AT1@A"]);
+    assert!(resumed.reply.served && !resumed.reply.ran_tool);
+    probe.expect(&resume(&second), &["HTTP 405"]);
+}
+
+#[test]
+fn only_a_case_strict_server_minds_how_bearer_is_spelt() {
+    for (strict, status) in [(false, "HTTP 200"), (true, "HTTP 401")] {
+        let mut probe = Probe::new(&format!("mcp.case-strict-bearer = {strict}"));
+        probe.expect("login, call", &["HTTP 200"]);
+        probe.expect(&format!("mcp initialize?@authorization=bearer+{}", probe.get("access_token")), &[status]);
+    }
 }

@@ -46,7 +46,10 @@ fn every_preset_resolves_and_says_where_it_comes_from() {
         resolve(&[name.to_owned()], &Default::default()).unwrap_or_else(|error| panic!("{name}: {error}"));
         match built_in.area {
             Some(_) => assert!(!preset.sources.is_empty() && !preset.advice.is_empty(), "{name}"),
-            None => assert!(preset.description.starts_with("Models public reports of "), "{name}"),
+            None => {
+                let basis = preset.measured.as_deref().unwrap_or("Models public reports of ");
+                assert!(preset.description.starts_with(basis), "{name}");
+            }
         }
     }
 }

@@ -22,19 +22,26 @@ pub fn check(page: &str, generated: &str) {
 
 #[test]
 fn the_table_of_vendors_and_quirks_is_current() {
-    let mut page = "\n## Vendors\n\n| Name | Models public reports of | Made of |\n|---|---|---|\n".to_owned();
+    let mut page = "\n## Measured servers\n\n| Name | Measured at |\n|---|---|\n".to_owned();
+    let mut modelled =
+        "\n## Modelled vendors\n\n| Name | Models public reports of | Made of |\n|---|---|---|\n".to_owned();
     let mut areas = BTreeMap::<_, String>::new();
     for built_in in BuiltIn::all() {
         let (name, preset) = (built_in.name, built_in.preset().unwrap());
+        if preset.measured.is_some() {
+            writeln!(page, "| `{name}` | {} |", preset.description).unwrap();
+            continue;
+        }
         let Some(area) = built_in.area else {
             let subject = preset.description.trim_start_matches("Models public reports of ").trim_end_matches('.');
-            writeln!(page, "| `{name}` | {subject} | `{}` |", preset.include.join("`, `")).unwrap();
+            writeln!(modelled, "| `{name}` | {subject} | `{}` |", preset.include.join("`, `")).unwrap();
             continue;
         };
         let links: String = (1..).zip(&preset.sources).map(|(n, url)| format!(" [[{n}]]({url})")).collect();
         let (seen, row) = (preset.seen_at.join(", "), areas.entry(area).or_default());
         writeln!(row, "| `{name}` | {} | {} | {seen}{links} |", preset.description, preset.advice).unwrap();
     }
+    page += &modelled;
     for (area, rows) in areas {
         write!(
             page,

@@ -4,7 +4,11 @@ use crate::probe::Probe;
 
 /// The secrets that each refresh of a script is given, or why it is refused. A `!` marks a revocation.
 fn story(rotation: &str, script: &[&str]) -> Vec<String> {
-    let mut probe = Probe::new(&format!("token.rotation = '{rotation}'"));
+    story_under(&format!("token.rotation = '{rotation}'"), script)
+}
+
+fn story_under(keys: &str, script: &[&str]) -> Vec<String> {
+    let mut probe = Probe::new(keys);
     probe.play("login");
     let tell = |step: &&str| {
         let reply = probe.play(step).reply;
@@ -72,4 +76,24 @@ fn a_stated_lifetime_is_not_enforced_but_the_configured_one_is() {
     probe.expect("expire, call", &["HTTP 401"]);
     probe.expect("state none, refresh, wait 3599, call", &["AT2@A"]);
     probe.expect("wait 1, call", &["HTTP 401"]);
+}
+
+#[test]
+fn a_grace_window_has_a_reach_and_a_penalty_of_its_own() {
+    let script = ["refresh 1", "refresh 2", "refresh 1", "refresh 3"];
+    for (keys, expected) in [
+        ("rotation = 'grace-same-response'", ["Spent!", "Revoked"]),
+        ("rotation = 'grace-same-response', grace-generations = 2", ["AT2 RT2", "AT4 RT4"]),
+        ("rotation = 'grace-timed', grace-generations = 1, reuse = 'refuse'", ["Spent", "AT4 RT4"]),
+    ] {
+        assert_eq!(story_under(&format!("token = {{ {keys} }}"), &script)[2..], expected, "{keys}");
+    }
+}
+
+#[test]
+fn an_access_token_can_outlive_its_grant_but_not_a_withdrawal() {
+    let mut probe = Probe::new("token.access-outlives-grant = true");
+    probe.expect("login, revoke refresh_token, refresh", &["invalid_grant"]);
+    probe.expect("call", &["AT1@A"]);
+    probe.expect("withdraw grant, call", &["HTTP 401"]);
 }

@@ -86,7 +86,7 @@ async fn a_held_refresh_waits_for_its_release() {
         while server.held() == 0 {
             tokio::task::yield_now().await;
         }
-        assert_eq!(server.lines_after(0)[0].kind, LineKind::Held);
+        assert!(server.lines_after(0).iter().any(|line| line.kind == LineKind::Held));
         server.release(Subject::Any);
     };
     assert!(tokio::join!(refresh(&http, &server.urls().issuer, &grant), release).0["access_token"].is_string());
@@ -130,6 +130,9 @@ async fn the_control_api_takes_a_query_a_form_or_json_and_names_a_mistake() {
         ("mint", "scope=mcp:write", 200, r#""expires_in":6,"scope":"mcp:write""#),
         ("set", "mcp.revision=2025-06-18", 200, "ok"),
         ("set", "vendor=./preset.toml", 400, "there is no vendor"),
+        ("set", "vendor=FIGMA", 400, "did you mean `figma`"),
+        ("set", "vendor=token.lifetime 5", 400, "write `token.lifetime=5`"),
+        ("set", "token.lifetime=soon", 400, "expected a whole number"),
         ("migrate", "to=other-orign", 400, "did you mean `other-origin`"),
         ("expyre", "", 400, "did you mean `expire`"),
         ("expire", "{", 400, "not JSON"),
@@ -252,4 +255,61 @@ fn the_command_says_why_it_cannot_start() {
         let message = String::from_utf8_lossy(&output.stderr);
         assert!(output.status.code() == Some(2) && message.contains(expected), "{arguments:?}: {message}");
     }
+}
+
+async fn order(server: &Server, path: &str) -> Value {
+    let (http, url) = (builder().build().unwrap(), format!("{}/{path}", server.urls().control_url));
+    let request = if path == "state" { http.get(url) } else { http.post(url) };
+    request.send().await.unwrap().json().await.unwrap()
+}
+
+#[tokio::test]
+async fn a_vendor_takes_the_place_of_the_last_and_beats_earlier_keys() {
+    let server = Server::start(&["figma"]).await.unwrap();
+    for path in ["set?token.rotation=none&token.lifetime=5", "set?vendor=linear", "set?vendor=bare-401"] {
+        order(&server, path).await;
+    }
+    let state = order(&server, "state").await;
+    assert_eq!((&state["presets"], &state["settings"]), (&json!(["linear", "bare-401"]), &json!(["token.lifetime=5"])));
+    assert!(server.lines_after(0)[1].text.ends_with("now linear, token.lifetime=5"));
+
+    for path in ["unset?name=token.lifetime", "unset?name=linear"] {
+        order(&server, path).await;
+    }
+    let state = order(&server, "state").await;
+    assert_eq!((&state["presets"], &state["settings"]), (&json!(["bare-401"]), &json!([])));
+}
+
+#[tokio::test]
+async fn the_state_has_the_current_addresses_client_and_gates() {
+    let server = Server::start(&[]).await.unwrap();
+    order(&server, "set?vendor=google").await;
+    assert_eq!(order(&server, "state").await["mcp_url"], format!("{}/v1", server.urls().mcp_url));
+    for path in ["set?vendor=github&issuer.starts-as=other-tenant", "hold?at=after-commit"] {
+        order(&server, path).await;
+    }
+    let state = order(&server, "state").await;
+    assert_eq!(state["issuer"], format!("{}/tenant-b", server.urls().issuer));
+    assert_eq!(state["client"]["id"], "lab-client-id");
+    assert_eq!(state["gates"], json!(["hold each refresh request after the server acts"]));
+
+    server.set("registration.clients", "[{ secret = 'hunter2-hunter2' }]").unwrap();
+    let shown = format!("{} {:?}", order(&server, "state").await["settings"], server.lines_after(0));
+    assert!(shown.contains("***") && !shown.contains("hunter2"), "{shown}");
+}
+
+#[tokio::test]
+async fn before_a_server_of_the_users_own_it_claims_only_what_it_can_know() {
+    let mut setup = Setup::default();
+    setup.behaviour.set("token", "{ resources = ['https://mine.test/mcp'], format = 'jwt' }").unwrap();
+    let server = Server::with(setup).await.unwrap();
+    let mut form = order(&server, "mint").await;
+    (form["grant_type"], form["resource"]) = ("refresh_token".into(), "https://mine.test/mcp".into());
+    form.as_object_mut().unwrap().remove("access_token");
+    builder().build().unwrap().post(format!("{}/oauth/token", server.urls().issuer)).form(&form).send().await.unwrap();
+    assert_eq!(server.report().cases[0].verdict, grantlab_reports::Verdict::Inconclusive);
+
+    assert!(order(&server, "expire").await["note"].as_str().unwrap().contains("accepts it until its `exp`"));
+    assert!(server.lines_after(0).pop().unwrap().text.starts_with("introspection calls"));
+    assert!(order(&server, "mint?flaw=expird").await["error"].as_str().unwrap().contains("did you mean `expired`"));
 }

@@ -9,7 +9,7 @@ use crate::world::draft::{Draft, Refused};
 use crate::world::ledger::Instant;
 use crate::world::scope::{has, selected};
 use crate::world::secrets::Claims;
-use crate::world::{Received, StepUp, World};
+use crate::world::{Received, StepUp, World, cors};
 
 /// What a 401 from the MCP server says. A patch on its `www-authenticate` header gives any other spelling.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -40,6 +40,11 @@ impl Denial {
 impl World {
     /// The live token that a request came under, or none if it needs none.
     pub(super) fn admit(&self, request: &Received, now: Instant) -> Result<Option<Claims>, Denial> {
+        let is_misspelt = self.config.mcp.case_strict_bearer
+            && request.header("authorization").is_some_and(|header| !header.starts_with("Bearer "));
+        if is_misspelt {
+            return Err(Denial::new(Refusal::UnknownToken, "the scheme must be spelt Bearer"));
+        }
         let Some(token) = request.credentials("Bearer") else {
             return self
                 .is_open(request)
@@ -60,6 +65,11 @@ impl World {
             return Err(Denial::new(Refusal::WrongAudience, format!("a token for {} is not accepted", terms.audience)));
         }
         self.check_scopes(request, selected(&terms.scopes, claims.scopes)).map(|()| Some(claims))
+    }
+
+    /// Against DNS rebinding. Pages on this machine are let in, as they are by CORS.
+    pub(super) fn has_foreign_origin(&self, request: &Received) -> bool {
+        request.header("origin").is_some_and(|origin| origin != request.origin && !cors::is_local(origin))
     }
 
     pub(super) fn challenge(&self, Denial { refusal, reason, scope }: Denial) -> Draft {

@@ -1,6 +1,7 @@
 //! The MCP server, over Streamable HTTP.
 
 mod guard;
+mod resumption;
 mod session;
 mod stateless;
 mod stream;
@@ -43,6 +44,8 @@ pub struct McpConfig {
     pub sessions: Sessions,
     /// What a 401 says.
     pub challenge: Challenge,
+    /// Whether the scheme in `Authorization` must be spelt `Bearer`, although HTTP lets its case vary.
+    pub case_strict_bearer: bool,
     /// Which audiences it accepts in a token.
     pub audience: Audience,
     /// The JSON-RPC methods that need no token, or `"*"` for all. Notifications need none if `initialize` needs none.
@@ -60,6 +63,7 @@ impl Default for McpConfig {
             get_stream: false,
             sessions: Sessions::default(),
             challenge: Challenge::default(),
+            case_strict_bearer: false,
             audience: Audience::default(),
             open: Vec::new(),
         }
@@ -105,6 +109,9 @@ pub enum AnswerFormat {
     Sse,
     /// With an event stream that stays open after the response.
     SseLeftOpen,
+    /// As `sse`, but a tool call's stream ends after an event id, and the response comes on a GET with that
+    /// `Last-Event-ID`. Revision 2026-07-28 has no such GET, so there it is `sse`.
+    SseResumed,
 }
 
 impl McpConfig {
@@ -145,12 +152,17 @@ impl Fault {
 
 impl World {
     pub(super) fn mcp(&mut self, request: &Received, now: Instant) -> Draft {
+        if self.has_foreign_origin(request) {
+            let fault = Fault::new(Refusal::Blocked, 403, -32000, "a page of this Origin may not call this server");
+            return Draft::json(fault.status, fault.response(&Value::Null)).refusing(fault.refusal, fault.message);
+        }
         let token = match self.admit(request, now) {
             Ok(token) => token,
             Err(denial) => return self.challenge(denial),
         };
         let handled = match request.method {
             Method::POST => self.post(request, token, now),
+            Method::GET if self.is_resumption(request) => self.resume(request, token, now),
             Method::GET if self.config.mcp.get_stream => self.open_stream(request, token, now),
             Method::DELETE => self.end_session(request, token, now),
             _ => Err(Fault::malformed(405, "use POST")),
@@ -181,14 +193,20 @@ impl World {
             true => self.stateless(request, token)?,
             false => self.in_session(request, token, now)?,
         };
-        let has_result = |response: &Value| response.get("result").is_some();
-        draft.reply.served = token.is_some() && one_or_batch(&draft.members).iter().any(has_result);
+        if draft.status == 200 && self.breaks_off(request) {
+            return self.break_off(request, token, now, draft.members);
+        }
+        draft.reply.served = serves(token, &draft.members);
         if draft.status == 200 && self.config.mcp.answer != AnswerFormat::Json {
             draft.shape = Shape::Events(self.config.mcp.stream);
             draft.keep_open = self.config.mcp.answer == AnswerFormat::SseLeftOpen;
         }
         Ok(draft)
     }
+}
+
+fn serves(token: Option<Claims>, responses: &Value) -> bool {
+    token.is_some() && one_or_batch(responses).iter().any(|response| response.get("result").is_some())
 }
 
 fn messages(request: &Received) -> &[Value] {

@@ -127,7 +127,12 @@ impl World {
             .ok_or_else(|| Fault::new(Refusal::Version, 400, -32000, format!("revision {named} is not spoken here")))
     }
 
-    fn session_of(&self, request: &Received, token: Option<Claims>, now: Instant) -> Result<Option<u64>, Fault> {
+    pub(super) fn session_of(
+        &self,
+        request: &Received,
+        token: Option<Claims>,
+        now: Instant,
+    ) -> Result<Option<u64>, Fault> {
         let policy = self.config.mcp.sessions;
         if policy == Sessions::None {
             return Ok(None);

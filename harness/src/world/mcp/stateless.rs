@@ -32,6 +32,7 @@ impl World {
         check_envelope(request, &supported)?;
         let result = match message["method"].as_str() {
             Some("server/discover") => Ok(json!({"supportedVersions": supported, "capabilities": {"tools": {}}})),
+            Some("ping") => Err(tools::no_such_method()),
             _ => self.dispatch(message, token),
         };
         let mut result = match result {
@@ -51,7 +52,12 @@ impl World {
 fn check_envelope(request: &Received, supported: &[Revision]) -> Result<(), Fault> {
     let (method, params) = (&request.json["method"], &request.json["params"]);
     let meta = &params["_meta"];
-    let version = if method == "initialize" { &params["protocolVersion"] } else { &meta[VERSION] };
+    // An older client's handshake is told which revisions there are. With the envelope, it is an unknown method.
+    let is_handshake = method == "initialize" && meta[VERSION].is_null();
+    let version = if is_handshake { &params["protocolVersion"] } else { &meta[VERSION] };
+    if meta[VERSION].is_string() {
+        check_mirror(request, "mcp-protocol-version", version)?;
+    }
     if version.as_str().is_some_and(|version| version != Revision::V20260728.as_str()) {
         let data = Some(Box::new(json!({"supported": supported, "requested": version})));
         return Err(Fault { data, ..Fault::new(Refusal::Version, 400, -32022, "Unsupported protocol version") });
@@ -59,7 +65,6 @@ fn check_envelope(request: &Received, supported: &[Revision]) -> Result<(), Faul
     if !meta[VERSION].is_string() || !meta[CAPABILITIES].is_object() {
         return Err(Fault::new(Refusal::Malformed, 400, -32602, format!("_meta needs {VERSION} and {CAPABILITIES}")));
     }
-    check_mirror(request, "mcp-protocol-version", version)?;
     check_mirror(request, "mcp-method", method)?;
     match method.as_str() {
         Some("tools/call" | "prompts/get") => check_mirror(request, "mcp-name", &params["name"])?,

@@ -9,13 +9,17 @@ use crate::world::secrets::Claims;
 
 pub(super) const NO_SUCH_METHOD: i32 = -32601;
 
+pub(super) fn no_such_method() -> Fault {
+    Fault::new(Refusal::NotFound, 200, NO_SUCH_METHOD, "Method not found")
+}
+
 impl World {
     pub(super) fn dispatch(&mut self, message: &Value, token: Option<Claims>) -> Result<Value, Fault> {
         match message["method"].as_str() {
             Some("ping") => Ok(json!({})),
             Some("tools/list") => Ok(json!({"tools": self.tools()})),
             Some("tools/call") => self.call(&message["params"], token),
-            _ => Err(Fault::new(Refusal::NotFound, 200, NO_SUCH_METHOD, "Method not found")),
+            _ => Err(no_such_method()),
         }
     }
 

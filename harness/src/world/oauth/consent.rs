@@ -4,6 +4,7 @@ use askama::Template;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::history::{Endpoint, Refusal};
 use crate::world::draft::{Draft, Refused};
 use crate::world::layout::CONSENT_PATH;
 use crate::world::ledger::{Instant, Terms};
@@ -29,9 +30,11 @@ pub(super) enum Page<'a> {
     #[template(block = "question")]
     Question { client: &'a str, terms: &'a Terms, action: &'a str, ticket: &'a str },
     #[template(block = "code_entry")]
-    CodeEntry,
+    CodeEntry { problem: &'a str },
     #[template(block = "notice")]
     Notice { text: &'a str },
+    #[template(block = "refusal")]
+    Refusal { error: &'a str, description: &'a str, advice: &'a str },
 }
 
 #[derive(Template)]
@@ -40,7 +43,24 @@ struct Frame<'a> {
     page: &'a Page<'a>,
 }
 
+/// Whether a browser will show the answer.
+pub(super) fn is_for_a_person(request: &Received) -> bool {
+    matches!(request.route.endpoint, Endpoint::Authorize | Endpoint::Consent)
+        && request.header("accept").is_some_and(|accepted| accepted.contains("text/html"))
+}
+
 impl Page<'_> {
+    pub(super) fn refusal(refused: Refused) -> Draft {
+        let advice = match refused.refusal {
+            Refusal::UnknownClient => {
+                "The client's registration is gone, as after a reset or a restart. Make it forget this server, and log in again."
+            }
+            _ => "Start the login again from the client.",
+        };
+        let page = Page::Refusal { error: refused.error, description: &refused.description, advice };
+        page.draft(refused.status).refusing(refused.refusal, refused.description.clone())
+    }
+
     pub(super) fn draft(&self, status: u16) -> Draft {
         Draft::html(status, Frame { page: self }.to_string())
             .header("content-security-policy", "default-src 'none'; style-src 'unsafe-inline'; frame-ancestors 'none'")

@@ -80,20 +80,24 @@ impl World {
     }
 
     pub(super) fn verify_device(&mut self, request: &Received, now: Instant) -> Draft {
-        let Some(typed) = request.param("user_code") else { return Page::CodeEntry.draft(200) };
+        let Some(typed) = request.param("user_code") else { return Page::CodeEntry { problem: "" }.draft(200) };
         let typed = typed.to_ascii_uppercase().replace(['-', ' '], "");
         let issuer = self.issuer_of(request);
         let found = self.ledger.devices.iter().rev().find(|(_, it)| it.user_code == typed && it.terms.issuer == issuer);
-        let Some((&serial, device)) = found else { return no_such_device() };
+        let Some((&serial, device)) = found else { return ask_again(UNKNOWN) };
+        if let Some(problem) = device.why_closed(now) {
+            return ask_again(problem);
+        }
         self.consent_page(request, &device.terms, "device", serial)
             .unwrap_or_else(|| self.answer_device(serial, self.config.authorize.consent == Consent::Instant, now))
     }
 
     pub(super) fn answer_device(&mut self, serial: u64, allowed: bool, now: Instant) -> Draft {
-        let Some(device) = self.ledger.devices.get_mut(&serial).filter(|device| now < device.expires) else {
-            return no_such_device();
-        };
-        let allowed = *device.allowed.get_or_insert(allowed);
+        let Some(device) = self.ledger.devices.get_mut(&serial) else { return ask_again(UNKNOWN) };
+        if let Some(problem) = device.why_closed(now) {
+            return ask_again(problem);
+        }
+        device.allowed = Some(allowed);
         Page::Notice { text: if allowed { "The device is connected." } else { "The device was denied." } }.draft(200)
     }
 
@@ -131,7 +135,20 @@ impl World {
     }
 }
 
-fn no_such_device() -> Draft {
-    let text = "That code is unknown or has expired.";
-    Page::Notice { text }.draft(400).refusing(Refusal::UnknownToken, text.to_owned())
+impl DeviceRequest {
+    /// Why the user can no longer answer it.
+    fn why_closed(&self, now: Instant) -> Option<Problem> {
+        match self.allowed {
+            Some(_) => Some((Refusal::Spent, "That code was already used.")),
+            None => (now >= self.expires).then_some((Refusal::Expired, "That code has expired.")),
+        }
+    }
+}
+
+type Problem = (Refusal, &'static str);
+
+const UNKNOWN: Problem = (Refusal::UnknownToken, "That code is unknown.");
+
+fn ask_again((refusal, problem): Problem) -> Draft {
+    Page::CodeEntry { problem }.draft(400).refusing(refusal, problem.to_owned())
 }

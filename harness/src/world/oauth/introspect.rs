@@ -36,7 +36,8 @@ impl World {
     pub(in crate::world) fn live_terms(&self, claims: &Claims, now: Instant) -> Result<&Terms, Refusal> {
         let grant = self.ledger.grants.get(&claims.grant).ok_or(Refusal::UnknownToken)?;
         let (is_access, serial) = (claims.secret.kind == SecretKind::Access, claims.secret.serial);
-        if grant.revoked || claims.void || (is_access && serial <= grant.revoked_through) {
+        let outlives_grant = is_access && self.config.token.access_outlives_grant;
+        if (grant.revoked && !outlives_grant) || claims.void || (is_access && serial <= grant.revoked_through) {
             Err(Refusal::Revoked)
         } else if now >= claims.expires || (is_access && serial <= self.ledger.expired_through) {
             Err(Refusal::Expired)

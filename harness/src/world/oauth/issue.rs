@@ -1,13 +1,12 @@
 //! Opens grants and issues their tokens.
 
 use std::collections::VecDeque;
-use std::time::SystemTime;
 
+use jsonwebtoken::Algorithm;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use super::Client;
 use super::metadata::drop_nulls;
 use crate::history::SecretKind;
 use crate::world::World;
@@ -26,6 +25,14 @@ pub enum TokenFormat {
     Opaque,
     /// A JWT (RFC 9068), signed by ES256 with a key from the issuer's JWKS.
     Jwt,
+    /// The same, signed by RS256, as ID tokens then are.
+    JwtRs256,
+}
+
+impl TokenFormat {
+    pub(in crate::world) fn algorithm(self) -> Algorithm {
+        if self == Self::JwtRs256 { Algorithm::RS256 } else { Algorithm::ES256 }
+    }
 }
 
 /// Whether an access token's lifetime is stated and enforced.
@@ -60,25 +67,6 @@ pub enum RefreshTokens {
 pub(super) const SUBJECT: &str = "lab-user";
 
 impl World {
-    /// A token response for a new grant that skips the login, with the `client_id` of the public client that it is for.
-    pub fn mint(&mut self, scope: Option<&str>, now: SystemTime) -> Result<Value, String> {
-        let scopes = self.config.scopes.grant(scope).map_err(|refused| refused.description)?;
-        let home = self.layout.first_listed();
-        let issuer = self.layout.home(home).issuer;
-        let (symbol, client_id) = self.secrets.mint(SecretKind::ClientId, issuer);
-        self.ledger.clients.insert(symbol.serial, Client::public(&client_id));
-        let terms = Terms {
-            issuer,
-            client_id: client_id.clone(),
-            audience: self.default_audience(),
-            scopes,
-            refreshable: true,
-        };
-        let mut reply = self.open_grant(home, terms, now.into()).1;
-        reply["client_id"] = client_id.into();
-        Ok(reply)
-    }
-
     /// Opens a grant that a user agreed to.
     pub(super) fn log_in(&mut self, home: HomeId, terms: Terms, nonce: Option<String>, now: Instant) -> (u64, Draft) {
         if self.config.token.login_revokes_others {
@@ -94,7 +82,7 @@ impl World {
                 "nonce": nonce,
             });
             drop_nulls(&mut claims);
-            self.secrets.sign(terms.issuer, "JWT", &claims)
+            self.secrets.sign(terms.issuer, self.config.token.format.algorithm(), "JWT", &claims)
         });
         let (grant, mut reply) = self.open_grant(home, terms, now);
         if let Some(id_token) = id_token {
@@ -106,15 +94,7 @@ impl World {
     pub(super) fn open_grant(&mut self, home: HomeId, terms: Terms, now: Instant) -> (u64, Value) {
         let (number, refreshable) = (self.secrets.next_record(), terms.refreshable);
         let spent = VecDeque::new();
-        let grant = Grant {
-            terms,
-            revoked: false,
-            current: 0,
-            presented: 0,
-            spent,
-            last_reply: Value::Null,
-            revoked_through: 0,
-        };
+        let grant = Grant { terms, revoked: false, current: 0, presented: 0, spent, revoked_through: 0 };
         self.ledger.grants.insert(number, grant);
         let mut reply = self.issue_access(home, number, u64::MAX, false, now);
         if refreshable {
@@ -137,7 +117,7 @@ impl World {
 
         let token = match config.format {
             TokenFormat::Opaque => self.secrets.opaque(&claims),
-            TokenFormat::Jwt => {
+            format => {
                 let expires = now.after_any((config.expiry != Expiry::Never).then_some(stated));
                 let public = json!({
                     "iss": self.layout.claimed_id(home),
@@ -148,7 +128,7 @@ impl World {
                     "iat": now.seconds(),
                     "exp": expires.seconds(),
                 });
-                self.secrets.access_jwt(&claims, public)
+                self.secrets.access_jwt(&claims, format.algorithm(), public)
             }
         };
         let mut reply = Value::Object(Map::with_capacity(7));

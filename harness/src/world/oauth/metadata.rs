@@ -25,7 +25,7 @@ impl Default for ServerMetadataConfig {
 }
 
 /// Where an issuer's metadata is served.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum ServerMetadataPlace {
     /// `/.well-known/oauth-authorization-server`, then the issuer's path.
@@ -45,16 +45,22 @@ pub enum ServerMetadataPlace {
 const OAUTH: &str = "/.well-known/oauth-authorization-server";
 const OPENID: &str = "/.well-known/openid-configuration";
 
+impl ServerMetadataPlace {
+    /// Its path, for an issuer whose own path is `tenant`.
+    pub(crate) fn path(self, tenant: &str) -> String {
+        match self {
+            Self::Oauth => [OAUTH, tenant].concat(),
+            Self::Openid => [OPENID, tenant].concat(),
+            Self::OpenidAppended => [tenant, OPENID].concat(),
+            Self::OauthAppended => [tenant, OAUTH].concat(),
+            Self::Root | Self::McpOrigin => OAUTH.to_owned(),
+        }
+    }
+}
+
 impl ServerMetadataConfig {
     pub(in crate::world) fn serves(&self, tenant: &str, path: &str) -> bool {
-        self.at.iter().any(|place| match place {
-            ServerMetadataPlace::Oauth => path.strip_prefix(OAUTH) == Some(tenant),
-            ServerMetadataPlace::Openid => path.strip_prefix(OPENID) == Some(tenant),
-            ServerMetadataPlace::OpenidAppended => path.strip_suffix(OPENID) == Some(tenant),
-            ServerMetadataPlace::OauthAppended => path.strip_suffix(OAUTH) == Some(tenant),
-            ServerMetadataPlace::Root => path == OAUTH,
-            ServerMetadataPlace::McpOrigin => false,
-        })
+        self.at.iter().any(|place| *place != ServerMetadataPlace::McpOrigin && place.path(tenant) == path)
     }
 
     pub(in crate::world) fn serves_at_mcp_origin(&self, path: &str) -> bool {
@@ -90,7 +96,7 @@ impl World {
             "authorization_response_iss_parameter_supported": config.authorize.iss_advertised.then_some(true),
             "client_id_metadata_document_supported": config.registration.cimd.then_some(true),
             "subject_types_supported": ["public"],
-            "id_token_signing_alg_values_supported": ["ES256"],
+            "id_token_signing_alg_values_supported": [config.token.format.algorithm()],
         });
         drop_nulls(&mut document);
         Draft::json(200, document)

@@ -8,6 +8,7 @@ mod device;
 mod introspect;
 mod issue;
 mod metadata;
+mod mint;
 mod redirect;
 mod refresh;
 mod register;
@@ -24,11 +25,14 @@ pub use device::DeviceConfig;
 pub(super) use device::DeviceRequest;
 pub use issue::{Expiry, RefreshTokens, TokenFormat};
 pub use metadata::{ServerMetadataConfig, ServerMetadataPlace};
+pub use mint::TokenFlaw;
 pub use redirect::RedirectPolicy;
-pub(crate) use redirect::is_loopback;
-pub use refresh::{RefreshScope, Rotation};
+pub use redirect::is_loopback;
+pub use refresh::{RefreshScope, Reuse, Rotation};
 pub use register::{RegistrationConfig, SecretPolicy};
 pub use token::TokenConfig;
+
+use consent::{Page, is_for_a_person};
 
 use super::draft::{Draft, Refused};
 use super::ledger::Instant;
@@ -39,7 +43,9 @@ impl World {
     pub(super) fn oauth(&mut self, request: &Received, now: Instant) -> Result<Draft, Refused> {
         let result = match request.route.endpoint {
             Endpoint::ServerMetadata => Ok(self.server_metadata(request.route.home)),
-            Endpoint::Jwks => Ok(Draft::json(200, self.secrets.jwks(self.issuer_of(request)))),
+            Endpoint::Jwks => {
+                Ok(Draft::json(200, self.secrets.jwks(self.issuer_of(request), self.config.token.format.algorithm())))
+            }
             Endpoint::Register => self.register(request, now),
             Endpoint::Authorize => self.authorize(request, now),
             Endpoint::Consent => self.consent(request, now),
@@ -50,6 +56,7 @@ impl World {
             _ => self.token(request, now),
         };
         match result {
+            Err(refused) if is_for_a_person(request) => Ok(Page::refusal(refused)),
             // RFC 6749 §5.2.
             Err(refused) if refused.status == 401 && request.credentials("Basic").is_some() => {
                 Ok(Draft::from(refused).header("www-authenticate", r#"Basic realm="grantlab""#))

@@ -58,7 +58,8 @@ pub(super) fn check_registered(uris: &[String], needed: bool) -> Result<(), Refu
     uris.iter().try_for_each(|uri| parse(uri).map(drop).map_err(|why| refused("invalid_redirect_uri", why)))
 }
 
-pub(crate) fn is_loopback(url: &Url) -> bool {
+/// Whether its host is `localhost` or a loopback address.
+pub fn is_loopback(url: &Url) -> bool {
     match url.host() {
         Some(Host::Domain(name)) => name == "localhost",
         Some(Host::Ipv4(address)) => address.is_loopback(),

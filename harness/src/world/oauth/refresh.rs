@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::{AuthMethod, Client};
 use crate::history::{Endpoint, Refusal, SecretKind};
 use crate::world::draft::{Draft, Refused};
-use crate::world::ledger::{Grant, Instant};
+use crate::world::ledger::{Grant, Instant, Spent};
 use crate::world::secrets::Claims;
 use crate::world::{Received, Sessions, World};
 
@@ -42,6 +42,32 @@ impl Rotation {
     pub fn forgives_a_lost_reply(self) -> bool {
         matches!(self, Self::None | Self::Echo | Self::GraceOneGeneration)
     }
+
+    /// What reuse does, unless `token.reuse` says otherwise.
+    pub fn reuse(self) -> Reuse {
+        match self {
+            Self::Refuse | Self::GraceOneGeneration | Self::None | Self::Echo => Reuse::Refuse,
+            Self::RevokeClient => Reuse::RevokeClient,
+            _ => Reuse::RevokeFamily,
+        }
+    }
+
+    /// How many spent tokens its grace window covers, unless `token.grace-generations` says otherwise.
+    pub fn grace_generations(self) -> usize {
+        if self == Self::GraceSameResponse { 1 } else { REMEMBERED }
+    }
+}
+
+/// What a spent refresh token does besides, when it is refused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Reuse {
+    /// Nothing: the grant lives on.
+    Refuse,
+    /// It revokes the grant.
+    RevokeFamily,
+    /// It revokes every grant of that client.
+    RevokeClient,
 }
 
 /// What a refresh makes of `scope`.
@@ -63,8 +89,8 @@ enum Successor {
     New,
     Nothing,
     Itself,
-    /// No new access token either.
-    LastReply,
+    /// No new access token either, but the reply that is at this place among the grant's spent tokens.
+    SameReply(usize),
 }
 
 /// How many spent tokens of a grant a grace window can cover.
@@ -82,8 +108,8 @@ impl World {
             }
             checked => checked?,
         };
-        if successor == Successor::LastReply {
-            return Ok(Draft::json(200, self.ledger.grants[&claims.grant].last_reply.clone()));
+        if let Successor::SameReply(at) = successor {
+            return Ok(Draft::json(200, self.ledger.grants[&claims.grant].spent[at].reply.clone()));
         }
 
         let config = &self.config.token;
@@ -103,9 +129,10 @@ impl World {
         if successor == Successor::New {
             draft.members["refresh_token"] = self.rotate(claims, now).into();
             draft.reply.rotated = Some(claims.secret);
-            let repeatable = self.config.token.rotation == Rotation::GraceSameResponse;
-            let reply = if repeatable { draft.members.clone() } else { Default::default() };
-            self.ledger.grants.entry(claims.grant).and_modify(|grant| grant.last_reply = reply);
+            let spent = self.ledger.grants.get_mut(&claims.grant).and_then(|grant| grant.spent.back_mut());
+            if let Some(spent) = spent.filter(|_| self.config.token.rotation == Rotation::GraceSameResponse) {
+                spent.reply = draft.members.clone();
+            }
         }
         Ok(draft)
     }
@@ -141,31 +168,34 @@ impl World {
         if let Some(successor) = self.successor(grant, claims.secret.serial, now) {
             return Ok((claims, successor));
         }
-        match self.config.token.rotation {
-            Rotation::Refuse | Rotation::GraceOneGeneration | Rotation::None | Rotation::Echo => {
+        match self.config.token.reuse.unwrap_or(self.config.token.rotation.reuse()) {
+            Reuse::Refuse => {
                 return Err(Refused::invalid_grant(Refusal::Spent, "the refresh token has been used before"));
             }
-            Rotation::RevokeClient => self.ledger.revoke_where(|grant| grant.terms.client_id == client.id),
-            _ => self.ledger.revoke(claims.grant),
+            Reuse::RevokeClient => self.ledger.revoke_where(|grant| grant.terms.client_id == client.id),
+            Reuse::RevokeFamily => self.ledger.revoke(claims.grant),
         }
         Err(Refused::invalid_grant(Refusal::Spent, "the refresh token has been used before, so the grant is revoked"))
     }
 
     fn successor(&self, grant: &Grant, serial: u64, now: Instant) -> Option<Successor> {
         let config = &self.config.token;
-        let is_last = || grant.spent.back().is_some_and(|(last, _)| *last == serial);
-        let in_window =
-            || grant.spent.iter().any(|(spent, at)| *spent == serial && now < at.after(config.grace_seconds));
+        let is_last = || grant.spent.back().is_some_and(|last| last.serial == serial);
+        let in_window = || {
+            let generations = config.grace_generations.unwrap_or(config.rotation.grace_generations());
+            let mut covered = grant.spent.iter().enumerate().rev().take(generations);
+            covered.find(|(_, spent)| spent.serial == serial && now < spent.at.after(config.grace_seconds))
+        };
         match config.rotation {
             Rotation::None if serial == grant.current => Some(Successor::Nothing),
             Rotation::Echo if serial == grant.current => Some(Successor::Itself),
             _ if serial == grant.current => Some(Successor::New),
             Rotation::GraceOneGeneration if is_last() => Some(Successor::New),
-            Rotation::GraceTimed if in_window() => Some(Successor::New),
-            Rotation::GraceAccessOnly if in_window() => Some(Successor::Nothing),
-            Rotation::GraceSpentToken if in_window() => Some(Successor::Itself),
-            Rotation::GraceSameResponse if is_last() && in_window() && !grant.last_reply.is_null() => {
-                Some(Successor::LastReply)
+            Rotation::GraceTimed => in_window().and(Some(Successor::New)),
+            Rotation::GraceAccessOnly => in_window().and(Some(Successor::Nothing)),
+            Rotation::GraceSpentToken => in_window().and(Some(Successor::Itself)),
+            Rotation::GraceSameResponse => {
+                in_window().filter(|(_, spent)| !spent.reply.is_null()).map(|(at, _)| Successor::SameReply(at))
             }
             _ => None,
         }
@@ -181,7 +211,8 @@ impl World {
     }
 
     fn rotate(&mut self, presented: Claims, now: Instant) -> String {
-        let one_generation = self.config.token.rotation == Rotation::GraceOneGeneration;
+        let config = &self.config.token;
+        let one_generation = config.rotation == Rotation::GraceOneGeneration || config.grace_generations == Some(1);
         self.ledger.grants.entry(presented.grant).and_modify(|grant| {
             grant.presented = grant.presented.max(presented.secret.serial);
             // Under one generation of grace, reusing the previous token kills its successor outright.
@@ -189,7 +220,7 @@ impl World {
                 if grant.spent.len() == REMEMBERED {
                     grant.spent.pop_front();
                 }
-                grant.spent.push_back((grant.current, now));
+                grant.spent.push_back(Spent { serial: grant.current, at: now, reply: Default::default() });
             }
         });
         self.issue_refresh(presented.grant, now)

@@ -19,6 +19,11 @@ pub struct TokenConfig {
     pub rotation: Rotation,
     /// How long a timed grace window lasts.
     pub grace_seconds: u64,
+    /// How many of a grant's latest spent tokens that window covers. If left out, 1 for `grace-same-response`, and
+    /// otherwise 64, which is the most.
+    pub grace_generations: Option<usize>,
+    /// What a spent refresh token does when it is refused, if not what `rotation` says.
+    pub reuse: Option<Reuse>,
     /// What an access token looks like.
     pub format: TokenFormat,
     /// Seconds for which an access token is good.
@@ -58,6 +63,9 @@ pub struct TokenConfig {
     pub login_revokes_others: bool,
     /// Whether a refresh revokes the grant's earlier access tokens.
     pub refresh_revokes_access: bool,
+    /// Whether access tokens go on working once the issuer has revoked their grant, as where the MCP server only checks
+    /// a signature. A `revoke` step, or `/revoke` of the control API, still ends them.
+    pub access_outlives_grant: bool,
     /// Whether the MCP server refuses each access token that a refresh gives, although the refresh succeeds.
     pub refresh_gives_dead_access: bool,
     /// Whether a refresh that fails over `resource` or `scope` has spent the refresh token all the same.
@@ -72,6 +80,8 @@ impl Default for TokenConfig {
         Self {
             rotation: Rotation::default(),
             grace_seconds: 60,
+            grace_generations: None,
+            reuse: None,
             format: TokenFormat::default(),
             lifetime: 3600,
             expiry: Expiry::default(),
@@ -91,6 +101,7 @@ impl Default for TokenConfig {
             code_replay_revokes: true,
             login_revokes_others: false,
             refresh_revokes_access: false,
+            access_outlives_grant: false,
             refresh_gives_dead_access: false,
             failed_refresh_spends: false,
             ban_after: None,

@@ -4,8 +4,10 @@ mod condition;
 mod template;
 
 use std::collections::BTreeMap;
+use std::io::Read;
 use std::time::Duration;
 
+use flate2::bufread::{GzEncoder, ZlibEncoder};
 use http::{HeaderName, StatusCode};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -59,6 +61,8 @@ pub struct Patch {
     pub strings: Vec<String>,
     /// How the members are sent.
     pub encoding: Option<Encoding>,
+    /// Compresses the body, whatever the request accepts. `when.header.accept-encoding` can look at that.
+    pub compress: Option<Compression>,
     /// How long the reply is held back, after the server has acted.
     pub delay_ms: u32,
     /// The body is sent, but never ends.
@@ -75,6 +79,29 @@ pub enum Encoding {
     Form,
     /// As one server-sent event.
     Sse,
+}
+
+/// A content coding.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Compression {
+    /// RFC 1952.
+    Gzip,
+    /// RFC 1950.
+    Deflate,
+}
+
+impl Compression {
+    /// Its name in `Content-Encoding`, and the body under it.
+    pub(super) fn apply(self, body: &[u8]) -> (&'static str, Vec<u8>) {
+        let (level, mut packed) = (flate2::Compression::fast(), Vec::new());
+        let (name, read) = match self {
+            Self::Gzip => ("gzip", GzEncoder::new(body, level).read_to_end(&mut packed)),
+            Self::Deflate => ("deflate", ZlibEncoder::new(body, level).read_to_end(&mut packed)),
+        };
+        read.expect("a slice can be read");
+        (name, packed)
+    }
 }
 
 /// An HTTP status that can end an exchange.
@@ -193,6 +220,7 @@ impl Patch {
         }
         draft.status = self.status.and_then(|status| StatusCode::from_u16(status.0).ok()).unwrap_or(draft.status);
         draft.delay += Duration::from_millis(self.delay_ms.into());
+        draft.compression = self.compress.or(draft.compression);
         draft.keep_open |= self.keep_open;
         draft.reply.refusal = self.refusal.or(draft.reply.refusal);
         draft.reply.served &= draft.status.is_success() && draft.has_result();

@@ -17,6 +17,7 @@ use seal::Seal;
 
 pub(super) struct Secrets {
     seal: Seal,
+    /// Each issuer's ES256 key.
     signers: [std::sync::OnceLock<Signer>; 2],
     /// The last serial of each kind.
     serials: FxHashMap<SecretKind, u64>,
