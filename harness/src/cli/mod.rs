@@ -5,10 +5,13 @@ mod client;
 mod completions;
 mod doctor;
 mod explain;
+mod import;
 mod init;
 mod install;
 mod list;
 mod live_log;
+mod measurement;
+mod probe;
 mod report;
 mod run;
 mod selection;
@@ -39,6 +42,10 @@ enum Command {
     Report(report::Render),
     /// Run a fake server, with any vendor's quirks, for a client of your own.
     Serve(serve::Serve),
+    /// Log in at a real server, measure it, and write a preset and a case.
+    Probe(probe::Probe),
+    /// Write a preset and a case from the OAuth traffic in a HAR file.
+    Import(import::Import),
     /// Write a target file or an adapter skeleton for your client, and a CI workflow.
     Init(init::Init),
     /// Check step by step that a client is attached rightly.
@@ -65,6 +72,8 @@ pub fn main() -> ExitCode {
         Command::Report(command) => command.run(),
         Command::Completions(command) => command.run(),
         Command::Serve(command) => command.run(),
+        Command::Probe(command) => command.run(),
+        Command::Import(command) => command.run(),
         Command::Init(command) => command.run(),
         Command::Doctor(command) => command.run(),
         Command::Install(command) => command.run(),

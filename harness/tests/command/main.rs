@@ -6,8 +6,10 @@ mod baseline;
 mod desk;
 #[cfg(target_os = "linux")]
 mod detached;
+mod import;
 mod limits;
 mod plans;
+mod probe;
 mod report;
 #[cfg(target_os = "linux")]
 mod store_calls;
