@@ -6,9 +6,9 @@ import { once } from "node:events";
 import { createInterface } from "node:readline";
 import { binary } from "./user.mjs";
 
-/** Each setting is a `KEY=VALUE` of the world. */
+/** Each setting is a `KEY=VALUE` of the world, or a vendor's name. */
 export async function serve(t, ...settings) {
-  const args = ["serve", "--json", "--port", "0", ...settings.flatMap((setting) => ["--set", setting])];
+  const args = ["serve", "--json", ...settings.flatMap((it) => [it.includes("=") ? "--set" : "--vendor", it])];
   const child = spawn(binary("grantlab"), args, { stdio: ["ignore", "pipe", "ignore"] });
   t.after(() => child.kill());
   const lines = createInterface(child.stdout);

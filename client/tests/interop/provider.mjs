@@ -1,11 +1,10 @@
 // A deployment with none of our code in it: oidc-provider as the issuer, and an MCP server on the TypeScript SDK.
 
-import assert from "node:assert/strict";
 import { once } from "node:events";
 import { createServer } from "node:http";
 import { toNodeHandler } from "@modelcontextprotocol/node";
 import * as mcp from "@modelcontextprotocol/server";
-import Provider from "oidc-provider";
+import Provider, { errors } from "oidc-provider";
 
 // oidc-provider remarks on each of its development defaults, which are just what is wanted here.
 console.warn = console.info = () => {};
@@ -41,23 +40,6 @@ export async function deploy(t, legacy) {
   return deployment;
 }
 
-/** Goes through oidc-provider's own login and consent forms as `ada`, and on to the redirect URI. */
-export async function signIn(authorizationUrl) {
-  const cookies = new Set();
-  let [url, form] = [new URL(authorizationUrl), undefined];
-  for (let hop = 0; hop < 12; hop++) {
-    const headers = { cookie: [...cookies].reverse().join("; ") };
-    const response = await fetch(url, { method: form ? "POST" : "GET", body: form, headers, redirect: "manual" });
-    for (const cookie of response.headers.getSetCookie()) cookies.add(cookie.split(";")[0]);
-    const [page, location] = [await response.text(), response.headers.get("location")];
-    const prompt = location ? undefined : page.match(/name="prompt" value="(\w+)"/)?.[1];
-    if (!location && !prompt) return assert.ok(response.ok, page);
-    url = new URL(location ?? url, url);
-    form = prompt && new URLSearchParams({ prompt, login: "ada", password: "any" });
-  }
-  assert.fail("the login does not end");
-}
-
 function configuration(url) {
   return {
     scopes: ["openid", "offline_access", "tools"],
@@ -67,7 +49,7 @@ function configuration(url) {
       revocation: { enabled: true },
       resourceIndicators: {
         getResourceServerInfo(_, indicator) {
-          assert.equal(indicator, url.href);
+          if (indicator !== url.href) throw new errors.InvalidTarget();
           return { scope: "tools", accessTokenFormat: "opaque" };
         },
       },

@@ -5,7 +5,8 @@ import { readFileSync, statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
-import { deploy, signIn } from "./provider.mjs";
+import { signIn } from "./browser.mjs";
+import { deploy } from "./provider.mjs";
 import { output, User } from "./user.mjs";
 
 const RACERS = 8;

@@ -22,19 +22,18 @@ export function scratch(t) {
   return dir;
 }
 
-/** Runs a program to its end. With `browse`, the first authorization URL that it prints is opened. */
+/** Runs a program to its end. With `browse`, each authorization URL that it prints is opened once. */
 export async function run(program, args, { env, browse } = {}) {
   const child = spawn(program, args, { env, timeout: 120_000 });
   const ran = { out: "", err: "" };
   const failure = Promise.withResolvers();
-  let isOpened = false;
+  const opened = new Set();
   for (const stream of ["out", "err"]) {
     child[`std${stream}`].setEncoding("utf8").on("data", (text) => {
       ran[stream] += text;
-      const url = ran[stream].match(/(http:\S+code_challenge\S+)\s/)?.[1];
-      if (url && browse && !isOpened) {
-        isOpened = true;
-        browse(url).catch(failure.reject);
+      for (const [, url] of ran[stream].matchAll(/(http:\S+code_challenge\S+)\s/g)) {
+        if (!opened.has(url)) browse?.(url).catch(failure.reject);
+        opened.add(url);
       }
     });
   }
