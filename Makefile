@@ -38,11 +38,12 @@ harness/tests/web/node_modules: harness/tests/web/package-lock.json
 
 .PHONY: interop
 
-# mcp-grant against other people's programs, the official suite among them. It needs Linux, npm, Python and iproute2.
+# mcp-grant against other people's programs, the official suite among them, and a service in a namespace. It needs Linux, npm, Python and iproute2.
 interop:
 	cargo build --locked --workspace --bins --example conformance
 	cargo build --locked --workspace --example rmcp --features mcp-grant/rmcp
 	client/tests/interop/run
+	cargo test --locked --workspace --test namespace
 
 .PHONY: lint-adapters targets matrix
 

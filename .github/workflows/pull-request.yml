@@ -30,6 +30,22 @@ jobs:
         env:
           CHROMIUM: /usr/bin/google-chrome
 
+  macos:
+    runs-on: macos-latest
+    timeout-minutes: 45
+    steps:
+      - uses: actions/checkout@v6
+      - run: cargo test --locked --workspace --lib --test portable --test world
+      - run: make run
+
+  windows-client:
+    runs-on: windows-latest
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v6
+      - run: cargo test --locked --package mcp-grant --lib
+      - run: cargo run --locked --package mcp-grant -- --version
+
   gate:
     runs-on: ubuntu-latest
     timeout-minutes: 20

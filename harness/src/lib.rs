@@ -14,7 +14,7 @@ pub mod judge;
 pub mod measure;
 pub mod net;
 pub mod plan;
-mod platform;
+pub mod platform;
 pub mod preset;
 pub mod probe;
 pub mod rules;

@@ -93,6 +93,7 @@ fn join(run: Vec<(String, Report)>) -> Report {
         whole.plans = whole.plans.saturating_add(shard.plans);
         whole.seconds = whole.seconds.max(shard.seconds);
         whole.cases.extend(shard.cases);
+        whole.partial |= shard.partial;
         add_up(&mut whole.notes, shard.notes, |note| note, |_, _| ());
         add_up(
             &mut whole.rules,

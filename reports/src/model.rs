@@ -31,6 +31,9 @@ pub struct Report {
     /// Which part of a split run this is.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub shard: Option<Shard>,
+    /// Whether the run was interrupted. Such a run does not pass the gate.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub partial: bool,
     /// The wall time of the run.
     #[serde(default)]
     pub seconds: f64,

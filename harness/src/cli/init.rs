@@ -9,7 +9,7 @@ use clap::{Args, ValueEnum};
 
 #[derive(Args)]
 pub struct Init {
-    /// What your client is: a program with commands of its own, or a library in one of these languages.
+    /// What your client is: a program with commands of its own, a service with replicas, or a library in one of these languages.
     #[arg(value_enum, default_value_t = Kind::Program)]
     kind: Kind,
 }
@@ -17,6 +17,7 @@ pub struct Init {
 #[derive(Clone, Copy, ValueEnum)]
 enum Kind {
     Program,
+    Service,
     Python,
     Typescript,
     Rust,
@@ -46,6 +47,7 @@ impl Kind {
         let adapter = |command| ("grantlab.toml", embedded("skeletons/adapter.toml").replace("{command}", command));
         let mut files = match self {
             Self::Program => vec![("grantlab.toml", embedded("skeletons/program.toml"))],
+            Self::Service => vec![("grantlab.toml", embedded("skeletons/service.toml"))],
             Self::Python => vec![
                 adapter(r#"["python3", "grantlab-adapter/adapter.py"]"#),
                 ("grantlab-adapter/adapter.py", embedded("skeletons/adapter.py")),
@@ -72,6 +74,7 @@ impl Kind {
     fn next_step(self) -> &'static str {
         match self {
             Self::Program => "Put your client's commands in grantlab.toml",
+            Self::Service => "Put the commands that run your service and call it in grantlab.toml",
             Self::Python => "Fill in grantlab-adapter/adapter.py",
             Self::Typescript => "Fill in grantlab-adapter/adapter.ts, which needs Node.js 22.18 or later",
             Self::Rust => "Fill in grantlab-adapter/main.rs and `cargo build` in that folder",

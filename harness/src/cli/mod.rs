@@ -12,6 +12,7 @@ mod list;
 mod live_log;
 mod measurement;
 mod probe;
+mod progress;
 mod report;
 mod run;
 mod selection;

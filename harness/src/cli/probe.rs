@@ -12,7 +12,7 @@ use grantlab_reports::terminal::plain;
 use url::Url;
 
 use super::measurement::Output;
-use super::session::interruption;
+use grantlab::platform::unix::interruption;
 
 #[derive(Args)]
 pub struct Probe {

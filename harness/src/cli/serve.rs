@@ -15,7 +15,7 @@ use grantlab_reports::terminal::plain;
 
 use super::behaviour::BehaviourOptions;
 use super::live_log::LiveLog;
-use super::session::{interruption, own_command_line};
+use super::session::own_command_line;
 
 #[derive(Args)]
 pub struct Serve {
@@ -72,7 +72,7 @@ impl Serve {
         if let Some(out) = &self.out {
             std::fs::create_dir_all(out).with_context(|| format!("cannot make {}", out.display()))?;
         }
-        let interrupted = interruption()?;
+        let interrupted = grantlab::platform::unix::interruption()?;
         let server = Server::with(setup.clone()).await?;
         super::print(&match self.json {
             true => format!("{}\n", serde_json::to_string(server.urls())?),

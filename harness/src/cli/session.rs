@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::pin::pin;
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -14,16 +15,15 @@ use grantlab::judge::basics;
 use grantlab::plan::Plan;
 use grantlab::plan::generate::Generator;
 use grantlab::plan::suite::{self, Case};
+use grantlab::platform::unix;
 use grantlab::runner::{Options, Runner};
 use grantlab::target::Target;
 use grantlab::world::Revision;
 use grantlab_reports::{LeftOut, Level, Report, Shard, terminal};
-use indicatif::{ProgressBar, ProgressStyle};
-use rustix::process::{Resource, Rlimit};
 use serde::de::DeserializeOwned;
-use tokio::signal::unix::{SignalKind, signal};
 
 use super::client::Client;
+use super::progress::Progress;
 
 /// Where counterexamples go when there is no `--out`.
 const FALLBACK_OUT: &str = "grantlab-out";
@@ -124,12 +124,12 @@ impl Session {
         if let Some(out) = &self.out {
             fs::create_dir_all(out).with_context(|| format!("cannot make {}", out.display()))?;
         }
-        let Some((mut report, suite)) = until_interrupted(self.judge(seed, &baseline, choose))?.transpose()? else {
+        let Some((mut report, suite)) = with_clients(self.judge(seed, &baseline, choose))?? else {
             eprintln!("grantlab: interrupted (seed {seed})");
             return Ok(ExitCode::from(INTERRUPTED));
         };
 
-        let baseline = match self.baseline.as_ref().filter(|_| self.update_baseline) {
+        let baseline = match self.baseline.as_ref().filter(|_| self.update_baseline && !report.partial) {
             Some(path) => {
                 let updated = baseline.updated(&report, &suite);
                 save_baseline(path, &updated).with_context(|| format!("cannot write {}", path.display()))?;
@@ -143,16 +143,21 @@ impl Session {
         if let Some(out) = &self.out {
             report.write_to(out).with_context(|| format!("cannot write the reports to {}", out.display()))?;
         }
-        Ok(if report.passes_gate() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+        Ok(if report.partial { INTERRUPTED } else { u8::from(!report.passes_gate()) }.into())
     }
 
+    /// None if it is interrupted before the client has started.
     async fn judge(
         &self,
         seed: u64,
         baseline: &Baseline,
         choose: impl FnOnce(&Target) -> Work,
-    ) -> anyhow::Result<(Report, Vec<Case>)> {
-        let target = self.client.start().await?;
+    ) -> anyhow::Result<Option<(Report, Vec<Case>)>> {
+        let mut interrupted = pin!(unix::interruption()?);
+        let target = tokio::select! {
+            target = self.client.start() => target?,
+            () = &mut interrupted => return Ok(None),
+        };
         let Work { cases, plan, count, time, suite, left_out, notes, store_points, rerun } = choose(&target);
         for Case { id, plan } in &cases {
             let mut names = plan.needs.iter().chain(&plan.works_with);
@@ -169,18 +174,8 @@ impl Session {
         let chosen: HashSet<_> = cases.iter().map(|case| case.id.clone()).collect();
         let numbers = (u64::from(first)..count).step_by(stride);
 
-        let bar = match time {
-            Some(_) => progress_bar(None, seed),
-            None => progress_bar(Some(cases.len() as u64 + numbers.size_hint().0 as u64), seed),
-        };
-        let failing = std::cell::Cell::new(0);
-        let progress = |passed: bool| {
-            bar.inc(1);
-            if !passed {
-                failing.set(failing.get() + 1);
-                bar.set_message(format!("{} not passing", failing.get()));
-            }
-        };
+        let total = time.is_none().then(|| cases.len() as u64 + numbers.size_hint().0 as u64);
+        let progress = Progress::new(total, seed);
         let options = Options {
             jobs: self.jobs,
             revision: self.revision,
@@ -191,7 +186,15 @@ impl Session {
             store_points,
             keep_histories: self.keep_histories,
         };
-        let mut report = Runner::new(target, options).run(cases, numbers.map(plan), progress).await?;
+        let runner = Runner::new(target, options);
+        let watch = async {
+            tokio::select! { () = interrupted => runner.interrupt(), () = progress.print_lines() => {} }
+            std::future::pending().await
+        };
+        let mut report = tokio::select! {
+            report = runner.run(cases, numbers.map(plan), |passed| progress.count(passed)) => report?,
+            never = watch => never,
+        };
 
         report.seed = seed;
         report.shard = self.shard;
@@ -205,7 +208,7 @@ impl Session {
                 if is_chosen { rerun(&case.id) } else { ["run", &case.id, "--exact"].map(str::to_owned).into() };
             case.replay = (case.id != basics::CRASH).then(|| self.with_target(words));
         }
-        Ok((report, suite))
+        Ok(Some((report, suite)))
     }
 
     fn save_counterexamples(&self, report: &mut Report) -> anyhow::Result<()> {
@@ -226,45 +229,21 @@ impl Session {
     }
 }
 
-/// Runs a job to its end or to a signal. Either way, every process and file of it is gone on return.
-pub fn until_interrupted<T>(job: impl Future<Output = T>) -> std::io::Result<Option<T>> {
-    // Each world holds a few dozen descriptors, and clients get the umask under which careless modes show.
-    let limit = rustix::process::getrlimit(Resource::Nofile);
-    let raised = limit.maximum.unwrap_or(u64::MAX).min(65_536).max(limit.current.unwrap_or(0));
-    let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: Some(raised), ..limit });
-    rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o022));
+/// Runs a job that starts clients. Every process and file of it is gone on return.
+pub fn with_clients<T>(job: impl Future<Output = T>) -> std::io::Result<T> {
+    unix::prepare_for_clients();
+    Ok(tokio::runtime::Runtime::new()?.block_on(job))
+}
 
-    tokio::runtime::Runtime::new()?.block_on(async {
-        let interrupted = interruption()?;
+/// The same, unless a signal asks the process to stop first.
+pub fn until_interrupted<T>(job: impl Future<Output = T>) -> std::io::Result<Option<T>> {
+    with_clients(async {
+        let interrupted = unix::interruption()?;
         Ok(tokio::select! {
             done = job => Some(done),
             () = interrupted => None,
         })
-    })
-}
-
-/// Catches the signals that ask a process to stop. The future ends at the first.
-pub fn interruption() -> std::io::Result<impl Future<Output = ()>> {
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    let mut hangup = signal(SignalKind::hangup())?;
-    Ok(async move {
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-            _ = hangup.recv() => {}
-        }
-    })
-}
-
-fn progress_bar(total: Option<u64>, seed: u64) -> ProgressBar {
-    let (bar, middle) = match total {
-        Some(total) => (ProgressBar::new(total), "{bar:30} {pos}/{len}"),
-        None => (ProgressBar::no_length(), "{pos} plans"),
-    };
-    let style = ProgressStyle::with_template(&format!("seed {seed}  {middle}  {{elapsed}}  {{msg}}"));
-    let bar = bar.with_style(style.expect("a valid template")).with_finish(indicatif::ProgressFinish::AndClear);
-    bar.enable_steady_tick(Duration::from_millis(250));
-    bar
+    })?
 }
 
 /// Writes through a link, so that a baseline which several folders share stays one file.

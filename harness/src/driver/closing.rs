@@ -13,7 +13,7 @@ impl Driver<'_> {
     pub(super) async fn close(&mut self) -> Result<(), TargetError> {
         let end = self.plan.steps.len();
         self.choose_lifetime(end);
-        self.suspend(Who::All, false);
+        self.suspend(Who::All, false).await?;
         self.release(Subject::Any).await;
         if self.launcher.store.holds_lock() {
             self.tamper(Tamper::FreeLock).await?;
@@ -39,9 +39,14 @@ impl Driver<'_> {
         if let Some(how) = self.plan.closing_expiry().filter(|_| !self.hung) {
             self.expire(how, end).await;
         }
-        let shared = self.target.file.has("shared-store");
-        let last = self.names.first().copied().filter(|_| !shared).unwrap_or(Name::newcomer());
-        self.call_patiently(last, &mut failing_since).await?;
+        if self.plan.staging.ends_daemon {
+            self.end_daemons().await;
+        }
+        let only_process = self.names.first().copied().filter(|_| !self.target.file.has("shared-store"));
+        for server in self.plan.servers_in_use() {
+            failing_since = failing_since.filter(|_| server == 0);
+            self.call_patiently(only_process.unwrap_or(Name::newcomer_at(server)), &mut failing_since).await?;
+        }
         if !self.plan.proves.is_empty() {
             self.inspect();
         }
@@ -55,14 +60,18 @@ impl Driver<'_> {
         while !self.hung {
             let began = *failing_since.get_or_insert_with(Instant::now);
             let is_last = began.elapsed() > self.target.patience();
-            let id = self.begin(name, Task::Call, &Options::default())?;
+            let id = self.begin(name, Task::Call, &Options::default()).await?;
             self.handle.stage().history.operations[id].closing = true;
             self.settle(&[id]).await;
 
             let (worked, asked_for_login, hopeless) = {
                 let stage = self.handle.stage();
                 let call = &stage.history.operations[id];
-                (call.worked() && stage.history.shows_success(call), call.asked_for_login(), !stage.world.has_grant())
+                (
+                    call.worked() && stage.history.shows_success(call),
+                    call.asked_for_login(),
+                    !stage.world.has_grant(call.server),
+                )
             };
             refusals += u32::from(asked_for_login);
             if worked {

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use super::Driver;
 use super::login::Browsing;
-use crate::history::{Expect, Happening, Name, Operation, Outcome, Process, Task};
+use crate::history::{Exchange, Expect, Happening, Name, Operation, Outcome, Process, Sender, Task};
 use crate::net::Subject;
 use crate::plan::{Browser, Lifespan, Options, Who};
 use crate::target::{Ask, Session, Signal, TargetError};
@@ -39,11 +39,12 @@ pub(super) struct Flight {
 
 impl Driver<'_> {
     /// Asks the process of this name to do something, starting it if need be. Returns the operation's id.
-    pub(super) fn begin(&mut self, name: Name, task: Task, options: &Options) -> Result<usize, TargetError> {
+    pub(super) async fn begin(&mut self, name: Name, task: Task, options: &Options) -> Result<usize, TargetError> {
+        let (replica, server) = (self.turn_to_replica(name).await?, self.plan.server_of(name));
         let tool = options.tool.as_deref().unwrap_or("whoami");
         let live = match self.plan.processes {
             _ if !self.target.file.has("shared-store") => true,
-            _ if name == Name::newcomer() || !self.target.file.has("long-lived") => false,
+            _ if name == Name::newcomer_at(server) || !self.target.file.has("long-lived") => false,
             Lifespan::Live => true,
             Lifespan::New => false,
             Lifespan::Mixed => self.names.iter().position(|known| *known == name).is_some_and(|index| index % 2 == 0),
@@ -68,7 +69,8 @@ impl Driver<'_> {
         let started = stage.now();
         let process = running.map_or(Process { name, born: started.seq }, |index| self.members[index].process);
         let id = stage.history.operations.len();
-        let operation = Operation { task, process, started, finished: None, expect: options.expect, closing: false };
+        let (finished, expect) = (None, options.expect);
+        let operation = Operation { task, process, replica, server, started, finished, expect, closing: false };
         stage.history.operations.push(operation);
         self.flights.push(Flight {
             id,
@@ -83,11 +85,11 @@ impl Driver<'_> {
         });
         if running.is_none() {
             // Started under the lock, so that it is enrolled before its first connection is looked up.
-            let session = self.launcher.start(task, live, tool)?;
+            let session = self.launcher.start(task, server, live, tool)?;
             self.members.push(Member { process, session, long_lived, paused: false, signalled: false });
         }
         let index = running.unwrap_or(self.members.len() - 1);
-        stage.roster.enrol(process, self.members[index].session.tree());
+        stage.roster.enrol(Sender::Process(process), self.members[index].session.tree());
         drop(stage);
 
         self.members[index].session.ask(Ask { id, task, tool: tool.to_owned() });
@@ -136,16 +138,21 @@ impl Driver<'_> {
         let Some(member) = self.remove(process) else { return };
         // Frozen first, so that it cannot react to losing its connections.
         member.session.suspend(true);
+        let unattributed = self.unattributed();
         self.handle.stage().disown(process);
         self.conclude_all(process, &outcome);
         self.inspect();
         self.logs.push((process, member.session.kill().await));
+        if self.replicas.is_none() {
+            self.credit_to_dead(&unattributed, Sender::Process(process)).await;
+        }
     }
 
     /// Asks an idle process to exit, and leaves it to do so. With `may_reuse`, an adapter is kept for later instead.
     pub(super) fn stop(&mut self, process: Process, may_reuse: bool) {
         let mut stage = self.handle.stage();
-        if stage.history.exchanges.iter().rev().take(64).any(|it| it.ended.is_none() && it.by.may_be(process)) {
+        let is_own = |it: &Exchange| it.ended.is_none() && [Sender::Process(process), Sender::Unknown].contains(&it.by);
+        if self.replicas.is_none() && stage.history.exchanges.iter().rev().take(64).any(is_own) {
             stage.note(Happening::Stopped(process));
         }
         drop(stage);
@@ -176,16 +183,28 @@ impl Driver<'_> {
 
     /// The running processes that a step means.
     pub(super) fn find(&self, who: Who) -> Vec<Process> {
-        let held: Vec<_> = self.handle.stage().held(Subject::Any).map(|(_, by)| by.process()).collect();
-        let mut working = self.flights.iter().map(|flight| flight.process);
+        let held: Vec<_> = self.handle.stage().held(Subject::Any).map(|(_, by)| by).collect();
         let all = self.members.iter().map(|member| member.process);
-        // Where the platform cannot tell who sent a request, it is most likely the process that began first.
-        let holder = held.first().and_then(|by| by.or_else(|| working.clone().next()));
-        match who {
-            Who::Holder => holder.into_iter().collect(),
-            Who::Waiter => working.find(|it| Some(*it) != holder && !held.contains(&Some(*it))).into_iter().collect(),
-            Who::All => all.collect(),
-            Who::Named(name) => all.filter(|process| process.name == name).collect(),
+        let callers: Vec<_> = held.iter().filter_map(|by| self.caller_behind(*by)).collect();
+        match (who, held.first()) {
+            (Who::Holder, Some(Sender::Daemon(process))) => vec![*process],
+            (Who::Holder, _) => callers.into_iter().take(1).collect(),
+            (Who::Waiter, _) => {
+                self.flights.iter().map(|it| it.process).find(|it| !callers.contains(it)).into_iter().collect()
+            }
+            (Who::All, _) => all.collect(),
+            (Who::Named(name), _) => all.filter(|process| process.name == name).collect(),
+        }
+    }
+
+    /// Whose operation a sender is serving. Where it may serve several, that is most likely the one that began first.
+    fn caller_behind(&self, by: Sender) -> Option<Process> {
+        let stage = self.handle.stage();
+        let mut operations = self.flights.iter().map(|flight| &stage.history.operations[flight.id]);
+        match by {
+            Sender::Process(process) => Some(process),
+            Sender::Replica(replica) => operations.find(|it| it.replica == Some(replica)).map(|it| it.process),
+            _ => operations.next().map(|operation| operation.process),
         }
     }
 

@@ -2,7 +2,6 @@
 
 use std::sync::LazyLock;
 
-use rustix::process::{Resource, getrlimit};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use crate::plan::{Lifespan, Plan};
@@ -15,7 +14,7 @@ const FOR_A_WORLD: usize = 6;
 const FOR_A_PROCESS: usize = 7;
 
 static FREE: LazyLock<(u32, Semaphore)> = LazyLock::new(|| {
-    let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+    let limit = crate::platform::unix::open_files_limit();
     let all = limit.saturating_sub(RESERVED).clamp(1, 1 << 20) as u32;
     (all, Semaphore::new(all as usize))
 });

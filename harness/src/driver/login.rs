@@ -6,7 +6,7 @@ use url::Url;
 
 use super::Driver;
 use crate::history::{Endpoint, Happening, Name, Outcome, Process, Task};
-use crate::plan::Browser;
+use crate::plan::{Action, Browser, Step};
 use crate::target::browser;
 
 /// A listener owes a stray request no answer. This is shorter than a login may be idle.
@@ -93,6 +93,7 @@ impl Driver<'_> {
             (Some(_), _) => Browsing::CalledBack,
         };
         let (process, habit, Some(mut url)) = (flight.process, flight.browser, redirect) else { return };
+        self.target.login_turns.observe(&url, self.launcher.port);
         if habit == Some(Browser::OtherPath) {
             url.set_path("/elsewhere");
         }
@@ -114,6 +115,15 @@ impl Driver<'_> {
             });
         } else if let Some(member) = self.member(process) {
             member.session.callback(url.as_str());
+        }
+    }
+
+    /// Lets another world log in, if this one has no more logins after this step.
+    pub(super) fn pass_login_turn(&mut self, index: usize) {
+        let logs_in = |step: &Step| matches!(step.action, Action::Login(_) | Action::StartLogin(_));
+        let is_done = || !self.plan.steps[index + 1..].iter().any(logs_in);
+        if self.login_turn.is_some() && is_done() && self.flights.iter().all(|it| it.task != Task::Login) {
+            self.login_turn = None;
         }
     }
 

@@ -6,6 +6,8 @@ mod descriptors;
 mod login;
 mod pace;
 mod provision;
+mod replicas;
+mod signals;
 mod steps;
 mod store;
 mod streams;
@@ -21,16 +23,21 @@ pub use pace::{Pace, Ticket};
 use crate::history::{Endpoint, Happening, History, Name, Output, Process, Recording, Sender};
 use crate::net::{Handle, Lab};
 use crate::plan::Plan;
-use crate::target::{Launcher, Target, TargetError};
+use crate::target::{Launcher, LoginTurn, Target, TargetError};
 use crew::{Flight, Member};
+use replicas::Replicas;
 
 /// Runs one plan in a world and a store of its own. No process or file outlives it, even if it is cancelled.
-pub async fn drive(plan: &Plan, target: &Target, ticket: Ticket) -> Result<Recording, TargetError> {
-    let _descriptors = descriptors::reserve(plan).await;
+pub async fn drive(plan: &Plan, target: &Target, mut ticket: Ticket) -> Result<Recording, TargetError> {
+    let _descriptors = ticket.set_aside(descriptors::reserve(plan)).await;
+    // Before the first step, since waiting for it later would stretch a hold.
+    let login_turn = ticket.set_aside(target.login_turns.take()).await;
     let config = plan.config(&toml::Table::new())?;
-    let mut lab = Lab::start(config.clone(), rand::random()).await?;
-    let mcp_url = lab.handle.stage().world.mcp_url();
-    let mut launcher = Launcher::new(target, &mcp_url, &plan.needs)?;
+    let mut lab =
+        Lab::start_at(&target.file.network.clone().unwrap_or_default(), config.clone(), rand::random()).await?;
+    lab.handle.stage().roster.has_daemons = plan.staging.has_daemon;
+    let mcp_urls = lab.handle.stage().world.mcp_urls();
+    let mut launcher = Launcher::new(target, mcp_urls.clone(), &plan.needs)?;
     if plan.uses_names() {
         launcher.route_through(&lab.start_proxy(Ipv4Addr::LOCALHOST.into()).await?)?;
     }
@@ -45,7 +52,9 @@ pub async fn drive(plan: &Plan, target: &Target, ticket: Ticket) -> Result<Recor
         ticket,
         members: Vec::new(),
         flights: Vec::new(),
+        replicas: None,
         launcher,
+        login_turn,
         browsers: JoinSet::new(),
         visited: HashSet::new(),
         logs: Vec::new(),
@@ -55,10 +64,12 @@ pub async fn drive(plan: &Plan, target: &Target, ticket: Ticket) -> Result<Recor
         hung: false,
     };
     driver.provide()?;
+    driver.deploy().await?;
     for (index, step) in plan.steps.iter().enumerate() {
         driver.handle.stage().begin_step();
         driver.choose_lifetime(index);
         driver.take(step, index).await?;
+        driver.pass_login_turn(index);
         // Only written cases judge the store, and a search at every step would slow generated ones.
         if !plan.proves.is_empty() || plan.staging.probe {
             driver.inspect();
@@ -68,9 +79,9 @@ pub async fn drive(plan: &Plan, target: &Target, ticket: Ticket) -> Result<Recor
         }
     }
     driver.close().await?;
-    let history = driver.finish().await;
+    let history = driver.finish().await?;
     let origins = lab.handle.stage().world.origins();
-    Ok(Recording { history, config, origins, mcp_url })
+    Ok(Recording { history, config, origins, mcp_urls })
 }
 
 struct Driver<'a> {
@@ -83,7 +94,9 @@ struct Driver<'a> {
     members: Vec<Member>,
     /// The operations under way, the earliest first.
     flights: Vec<Flight>,
+    replicas: Option<Replicas>,
     launcher: Launcher<'a>,
+    login_turn: Option<LoginTurn<'a>>,
     browsers: JoinSet<login::Progress>,
     visited: HashSet<String>,
     /// What each ended process printed, still with its secrets.
@@ -111,10 +124,13 @@ impl Driver<'_> {
 
     /// Ends every process, and takes the secrets out of all that they said. That comes last because a verifier is
     /// printed before the world can know it.
-    async fn finish(mut self) -> History {
+    async fn finish(mut self) -> Result<History, TargetError> {
         let mut history = std::mem::take(&mut self.handle.stage().history);
         while let Some(member) = self.members.pop() {
             self.dismiss(member).await;
+        }
+        if let Some(replicas) = self.replicas.take() {
+            self.logs.extend(replicas.end().await?);
         }
         if self.target.file.has("one-shot") {
             // Such a client is its own user's browser.
@@ -137,6 +153,6 @@ impl Driver<'_> {
         let logs = self.logs.iter().filter(|(_, log)| !log.is_empty());
         history.outputs =
             logs.map(|(process, log)| Output { process: *process, log: stage.world.redact(log) }).collect();
-        history
+        Ok(history)
     }
 }

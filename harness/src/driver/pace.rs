@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 
+use futures_util::FutureExt;
 use tokio::sync::{Mutex, watch};
 
 /// The worlds of one run.
@@ -13,6 +14,8 @@ pub struct Pace {
     load: watch::Sender<Load>,
     /// First come, first served.
     queue: Mutex<()>,
+    /// The same for worlds that were set aside before their first step.
+    returning: Mutex<()>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -33,7 +36,7 @@ impl Pace {
     /// At most `jobs` worlds at once, and enough busy ones to fill the cores.
     pub fn new(jobs: usize) -> Arc<Self> {
         let limit = Load { running: jobs, busy: 2 * std::thread::available_parallelism().map_or(1, usize::from) };
-        Arc::new(Self { limit, load: watch::Sender::default(), queue: Mutex::new(()) })
+        Arc::new(Self { limit, load: watch::Sender::default(), queue: Mutex::new(()), returning: Mutex::new(()) })
     }
 
     /// Waits until a world may start.
@@ -56,6 +59,22 @@ impl Pace {
 }
 
 impl Ticket {
+    /// Waits for something that other worlds have. They get this world's place meanwhile, and it then waits for a place
+    /// again.
+    pub(super) async fn set_aside<T>(&mut self, wait: impl Future<Output = T>) -> T {
+        let mut wait = std::pin::pin!(wait);
+        if let Some(got) = wait.as_mut().now_or_never() {
+            return got;
+        }
+        self.set_busy(false);
+        let got = wait.await;
+        let (pace, weight) = (self.pace.clone(), self.weight);
+        let _turn = pace.returning.lock().await;
+        drop(pace.load.subscribe().wait_for(|load| load.busy < pace.limit.busy || weight > 1).await);
+        self.set_busy(true);
+        got
+    }
+
     /// Says whether the world's processes are working.
     pub(super) fn set_busy(&mut self, busy: bool) {
         if std::mem::replace(&mut self.busy, busy) != busy {

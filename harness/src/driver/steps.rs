@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use super::Driver;
 use super::login::Browsing;
 use crate::document;
-use crate::history::{Expiry, Happening, Name, Outcome, Process, SecretKind, Tamper, Task};
+use crate::history::{Expiry, Happening, Name, Outcome, SecretKind, Tamper, Task};
 use crate::net::{Spoil, Subject, TrapAction};
 use crate::plan::{Action, Options, Signal, Step, Who};
 use crate::platform;
@@ -23,19 +23,19 @@ impl Driver<'_> {
         let options = &step.options;
         let mut awaited = Vec::new();
         match &step.action {
-            Action::Login(name) => awaited.push(self.begin(*name, Task::Login, options)?),
+            Action::Login(name) => awaited.push(self.begin(*name, Task::Login, options).await?),
             Action::StartLogin(name) => {
                 // A client may make a second login wait for the first.
                 let first = !self.flights.iter().any(|flight| flight.task.is_login());
-                awaited.extend(Some(self.begin(*name, Task::Login, options)?).filter(|_| first));
+                awaited.extend(Some(self.begin(*name, Task::Login, options).await?).filter(|_| first));
                 self.flights.last_mut().expect("just begun").browsing = Browsing::Deferred(None);
             }
             Action::FinishLogin(name) => awaited = self.resume_logins(*name),
-            Action::DeviceLogin(name) => awaited.push(self.begin(*name, Task::DeviceLogin, options)?),
-            Action::Logout(name) => awaited.push(self.begin(*name, Task::Logout, options)?),
-            Action::Doctor(name) => awaited.push(self.begin(*name, Task::Doctor, options)?),
-            Action::Call(names) => awaited = self.begin_calls(names.as_slice(), options)?,
-            Action::StartCall(names) => drop(self.begin_calls(names.as_slice(), options)?),
+            Action::DeviceLogin(name) => awaited.push(self.begin(*name, Task::DeviceLogin, options).await?),
+            Action::Logout(name) => awaited.push(self.begin(*name, Task::Logout, options).await?),
+            Action::Doctor(name) => awaited.push(self.begin(*name, Task::Doctor, options).await?),
+            Action::Call(names) => awaited = self.begin_calls(names.as_slice(), options).await?,
+            Action::StartCall(names) => drop(self.begin_calls(names.as_slice(), options).await?),
             Action::Cancel(who) => self.cancel(*who),
             Action::HangUp(who) => self.hang_up(*who),
             Action::Expire(how) => self.expire(self.plan.expiry.unwrap_or(*how), index).await,
@@ -51,22 +51,21 @@ impl Driver<'_> {
             Action::Release(subject) => self.release(*subject).await,
             Action::Drop(subject) => self.spoil(*subject, Spoil::Drop, options),
             Action::Fail(subject) => self.spoil(*subject, Spoil::Fail(options.status.unwrap_or(503)), options),
-            Action::Kill(who) => {
-                for process in self.find(*who) {
-                    self.kill(process, Outcome::Interrupted).await;
-                }
-            }
+            Action::Kill(who) => self.kill_all(*who).await?,
             Action::ShutDown(who) => {
                 self.shut_down(*who, options.signals.as_deref().unwrap_or(&[Signal::Int, Signal::Term])).await;
             }
-            Action::Pause(who) => self.suspend(*who, true),
-            Action::Resume(who) => self.suspend(*who, false),
-            Action::Restart(who) => self.restart(*who).await,
+            Action::Pause(who) => self.suspend(*who, true).await?,
+            Action::Resume(who) => self.suspend(*who, false).await?,
+            Action::Restart(who) => self.restart(*who).await?,
             Action::Quit(_) => self.quit().await,
             Action::Survey(who) => self.survey(*who),
             Action::Wait(seconds) => self.idle(Duration::from_secs_f64(*seconds)).await,
             Action::Migrate(how) => self.handle.stage().change(Change::Migrate(*how), Happening::Migrated(*how)),
-            Action::Revoke(what) => self.handle.stage().change(Change::Revoke(*what), Happening::Revoked(*what)),
+            Action::Revoke(what) => match options.server.map(|number| usize::from(number.get()) - 1) {
+                Some(server) => self.handle.stage().change(Change::RevokeAt(server), Happening::RevokedAt(server)),
+                None => self.handle.stage().change(Change::Revoke(*what), Happening::Revoked(*what)),
+            },
             Action::Set(table) => {
                 document::merge(&mut self.changes, table);
                 let config = Box::new(self.plan.config(&self.changes)?);
@@ -136,19 +135,14 @@ impl Driver<'_> {
         self.handle.stage().release(subject);
     }
 
-    pub(super) fn suspend(&mut self, who: Who, paused: bool) {
-        for process in self.find(who) {
-            let Some(member) = self.member(process).filter(|member| member.paused != paused) else { continue };
-            member.paused = paused;
-            member.session.suspend(paused);
-            self.note(if paused { Happening::Paused(process) } else { Happening::Resumed(process) });
+    async fn begin_calls(&mut self, names: &[Name], options: &Options) -> Result<Vec<usize>, TargetError> {
+        let mut ids = Vec::new();
+        for name in names {
+            for _ in 0..options.times.unwrap_or(1) {
+                ids.push(self.begin(*name, Task::Call, options).await?);
+            }
         }
-    }
-
-    fn begin_calls(&mut self, names: &[Name], options: &Options) -> Result<Vec<usize>, TargetError> {
-        let times = options.times.unwrap_or(1);
-        let names = names.iter().flat_map(|name| std::iter::repeat_n(*name, times.into()));
-        names.map(|name| self.begin(name, Task::Call, options)).collect()
+        Ok(ids)
     }
 
     fn cancel(&mut self, who: Who) {
@@ -172,55 +166,9 @@ impl Driver<'_> {
         }
     }
 
-    /// The pauses are those of a host that is in a hurry to quit.
-    async fn shut_down(&mut self, who: Who, signals: &[Signal]) {
-        use rustix::process::Signal as Os;
-        let processes = self.find(who);
-        for &process in &processes {
-            self.note(Happening::Signalled(process));
-            self.conclude_all(process, &Outcome::Interrupted);
-            self.member(process).into_iter().for_each(|member| (member.long_lived, member.signalled) = (false, true));
-        }
-        for signal in signals {
-            let (number, pause) = match signal {
-                Signal::Int => (Os::INT, 100),
-                Signal::Term => (Os::TERM, 400),
-                Signal::Hup => (Os::HUP, 100),
-                Signal::Kill => (Os::KILL, 100),
-            };
-            for &process in &processes {
-                let Some(member) = self.member(process) else { continue };
-                member.session.signal_started(number);
-                if *signal == Signal::Kill {
-                    self.note(Happening::Killed(process));
-                }
-            }
-            self.idle(Duration::from_millis(pause)).await;
-        }
-    }
-
     fn spoil(&mut self, subject: Subject, spoil: Spoil, options: &Options) {
         for _ in 0..options.times.unwrap_or(1) {
             self.handle.stage().spoil(subject, options.at.unwrap_or_default(), spoil);
-        }
-    }
-
-    /// An idle process gets the chance to exit by itself, as under a host that closes its input.
-    async fn restart(&mut self, who: Who) {
-        let processes = self.find(who);
-        let is_idle = |process: &&Process| {
-            !self.is_working(**process) && !self.members.iter().any(|it| it.process == **process && it.paused)
-        };
-        let idle: Vec<Process> = processes.iter().filter(is_idle).copied().collect();
-        idle.iter().for_each(|process| self.stop(*process, false));
-        let end = Instant::now() + self.target.timeout() / 10;
-        while self.members.iter().any(|member| idle.contains(&member.process))
-            && let Some(left) = end.checked_duration_since(Instant::now())
-        {
-            self.pump(left).await;
-        }
-        for process in processes {
-            self.kill(process, Outcome::Interrupted).await;
         }
     }
 
@@ -253,7 +201,7 @@ impl Driver<'_> {
 
     pub(super) async fn tamper(&mut self, tamper: Tamper) -> Result<(), TargetError> {
         if matches!(tamper, Tamper::FillDisk | Tamper::FreeDisk | Tamper::Repoint) {
-            self.restart(Who::All).await;
+            self.restart(Who::All).await?;
             self.launcher.disk_full = tamper == Tamper::FillDisk;
         }
         if tamper == Tamper::Repoint {

@@ -41,7 +41,7 @@ impl Driver<'_> {
                 senders.retain(|sender| *sender != exchange.by);
             }
         }
-        let due = self.members.iter().filter(|it| it.long_lived && senders.iter().any(|by| by.may_be(it.process)));
+        let due = self.members.iter().filter(|it| it.long_lived && senders.iter().any(|by| by.may_serve(it.process)));
         due.map(|member| member.session.tree()).collect()
     }
 }

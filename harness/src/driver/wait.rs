@@ -10,9 +10,10 @@ use futures_util::future::select_all;
 use super::Driver;
 use super::crew::{Flight, Member};
 use super::login::Browsing;
+use super::replicas::Replicas;
 use crate::history::{Expect, Happening, Name, Outcome, Process, Sender, Task};
 use crate::net::Subject;
-use crate::platform::{self, Activity};
+use crate::platform::{self, Activity, Tree};
 use crate::target::Signal;
 use crate::world::Migration;
 
@@ -34,7 +35,7 @@ impl Driver<'_> {
     /// The same, where all was at rest until the processes of these names were asked to do something.
     pub(super) async fn settle_after_waking(&mut self, woken: &[Name], awaited: &[usize]) {
         let began = Instant::now();
-        let (mut quiet, mut tick) = (Duration::ZERO, SHORTEST_TICK);
+        let (mut quiet, mut tick, unseen_work) = (Duration::ZERO, SHORTEST_TICK, self.plan.staging.unseen_work);
         loop {
             let obstructed = self.enforce_limits().await;
             let active = self.active_processes();
@@ -52,16 +53,16 @@ impl Driver<'_> {
             tick = (tick * 2).min(LONGEST_TICK);
 
             let activity = self.joint_activity(woken, &active);
-            self.ticket.set_busy(activity == Activity::Running);
+            self.ticket.set_busy(activity == Activity::Running || quiet < unseen_work);
             if activity == Activity::Running {
                 continue;
             }
             quiet += slept;
-            if may_go_on && (quiet >= QUIET || activity == Activity::Blocked) {
+            if may_go_on && (quiet >= QUIET + unseen_work || activity == Activity::Blocked) {
                 self.note_waiting(&active);
                 break;
             }
-            if quiet >= LOGIN_QUIET {
+            if quiet >= LOGIN_QUIET + unseen_work {
                 self.end_stuck_logins().await;
             }
         }
@@ -121,7 +122,8 @@ impl Driver<'_> {
                 stage.history.exchanges.len(),
             )
         };
-        let obstructed = held || self.launcher.store.holds_lock() || self.members.iter().any(|member| member.paused);
+        let paused = self.members.iter().any(|it| it.paused) || self.replicas.iter().any(Replicas::any_paused);
+        let obstructed = held || paused || self.launcher.store.holds_lock();
         let limit = self.target.timeout();
         let mut offenders = Vec::new();
         for flight in &mut self.flights {
@@ -160,14 +162,18 @@ impl Driver<'_> {
 
     /// A process that is only short of a core is waited for, or its race would be missed.
     fn are_overdue(&self, active: &[Process], taken: Duration) -> bool {
-        let mut members = self.members.iter().filter(|member| active.contains(&member.process));
-        members.all(|member| platform::is_overdue(member.session.tree(), taken, self.target.timeout() / 4))
+        let members = self.members.iter().filter(|member| active.contains(&member.process));
+        let mut trees = members.map(|member| member.session.tree()).chain(self.shared_trees());
+        trees.all(|tree| platform::is_overdue(tree, taken, self.target.timeout() / 4 + self.plan.staging.unseen_work))
     }
 
     /// Running if any process is, and blocked if all are. While each woken one is still at work it has freed nothing for
     /// the rest, who are then not looked at: that would cost every step as much as there are processes.
     fn joint_activity(&self, woken: &[Name], active: &[Process]) -> Activity {
         let only_woken = !woken.is_empty() && woken.iter().all(|name| active.iter().any(|it| it.name == *name));
+        if self.shared_trees().any(|tree| platform::activity(tree) == Activity::Running) {
+            return Activity::Running;
+        }
         let mut joint = Activity::Blocked;
         for process in active.iter().filter(|process| !only_woken || woken.contains(&process.name)) {
             match self.activity(*process) {
@@ -176,6 +182,12 @@ impl Driver<'_> {
             }
         }
         joint
+    }
+
+    /// The daemons and the replicas, which work for any process.
+    fn shared_trees(&self) -> impl Iterator<Item = Tree> {
+        let daemons = self.members.iter().filter(|member| self.plan.staging.has_daemon && member.session.has_exited());
+        daemons.map(|member| member.session.tree()).chain(self.replicas.iter().flat_map(Replicas::trees))
     }
 
     /// A thread that is blocked says nothing about the process's other operations.
@@ -193,7 +205,7 @@ impl Driver<'_> {
         for process in active {
             let flights = self.flights.iter_mut().filter(|flight| flight.process == *process);
             let news = flights.fold(false, |news, flight| news | !std::mem::replace(&mut flight.seen_waiting, true));
-            if news && !stage.held(Subject::Any).any(|(_, by)| by == Sender::Process(*process)) {
+            if news && !stage.held(Subject::Any).any(|(_, by)| by.may_serve(*process)) {
                 stage.note(Happening::Waiting(*process));
             }
         }

@@ -25,6 +25,8 @@ pub enum Happening {
     Expired(Expiry),
     /// The server revoked something of its own accord.
     Revoked(Revocation),
+    /// It revoked the grants for the MCP server with this index.
+    RevokedAt(usize),
     /// The MCP server changed what it says about its issuers.
     Migrated(Migration),
     /// The world's behaviours changed.

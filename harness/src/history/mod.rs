@@ -51,7 +51,7 @@ impl History {
     /// The requests that an operation's process may have sent for it.
     pub fn during<'a>(&'a self, operation: &Operation) -> impl DoubleEndedIterator<Item = &'a Exchange> + use<'a> {
         let process = operation.process;
-        self.between(operation.started, operation.end()).iter().filter(move |exchange| exchange.by.may_be(process))
+        self.between(operation.started, operation.end()).iter().filter(move |exchange| exchange.by.may_serve(process))
     }
 
     /// The events between two moments.
@@ -146,6 +146,10 @@ impl Exchange {
 pub enum Sender {
     /// A client process, or a child of one.
     Process(Process),
+    /// A process that this one started, and that serves other callers too.
+    Daemon(Process),
+    /// A replica of a service.
+    Replica(Process),
     /// The browser that the harness plays.
     Browser,
     /// The platform could not tell, or the harness did not start the client.
@@ -156,14 +160,23 @@ impl Sender {
     /// The process, if it is known.
     pub fn process(self) -> Option<Process> {
         match self {
-            Self::Process(process) => Some(process),
-            _ => None,
+            Self::Process(process) | Self::Daemon(process) | Self::Replica(process) => Some(process),
+            Self::Browser | Self::Unknown => None,
         }
     }
 
-    /// Whether nothing rules out that this is `process`.
+    /// Whether nothing rules out that this is `process`, and so shares its fate.
     pub fn may_be(self, process: Process) -> bool {
-        self == Self::Unknown || self == Self::Process(process)
+        self == Self::Unknown || self.process() == Some(process)
+    }
+
+    /// Whether nothing rules out that this acts for an operation of `process`.
+    pub fn may_serve(self, process: Process) -> bool {
+        match self {
+            Self::Process(own) => own == process,
+            Self::Daemon(_) | Self::Replica(_) | Self::Unknown => true,
+            Self::Browser => false,
+        }
     }
 }
 

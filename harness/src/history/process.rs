@@ -28,7 +28,18 @@ impl Name {
 
     /// The name of the process that every plan starts last, to see what a later run finds in the store.
     pub fn newcomer() -> Self {
-        "newcomer".parse().expect("a valid name")
+        Self::newcomer_at(0)
+    }
+
+    /// The same for each of several MCP servers.
+    pub fn newcomer_at(server: usize) -> Self {
+        let name = if server == 0 { "newcomer".to_owned() } else { format!("newcomer-{}", server + 1) };
+        name.parse().expect("a valid name")
+    }
+
+    /// The name of a service's replica.
+    pub fn replica(index: usize) -> Self {
+        format!("replica-{}", index + 1).parse().expect("a valid name")
     }
 
     /// The name as text.
@@ -109,6 +120,10 @@ pub struct Operation {
     pub task: Task,
     /// Who was asked.
     pub process: Process,
+    /// The replica that the process turns to, if the client is a service.
+    pub replica: Option<Process>,
+    /// The index of the MCP server that it is about.
+    pub server: usize,
     /// When.
     pub started: Moment,
     /// When and how it ended.

@@ -12,8 +12,8 @@ pub struct Recording {
     pub config: Config,
     /// Where its sites were.
     pub origins: Origins,
-    /// The URL that every process was given.
-    pub mcp_url: String,
+    /// The URL of each MCP server.
+    pub mcp_urls: Vec<String>,
 }
 
 impl History {

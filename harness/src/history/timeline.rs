@@ -17,7 +17,9 @@ impl History {
         entries.extend(self.events.iter().filter_map(Event::entry).chain(self.store_entries()));
         for operation in &self.operations {
             let note = |at, text| entry(at, EntryKind::Note, Some(operation.process.to_string()), text);
-            entries.push(note(operation.started, format!("begins a {}", operation.task)));
+            let via = operation.replica.map(|replica| format!(" through {replica}")).unwrap_or_default();
+            let at = if operation.server > 0 { format!(" at mcp {}", operation.server + 1) } else { String::new() };
+            entries.push(note(operation.started, format!("begins a {}{at}{via}", operation.task)));
             if let Some((at, outcome)) = &operation.finished {
                 entries.push(note(*at, format!("{} {outcome}", operation.task)));
             }
@@ -44,7 +46,8 @@ impl History {
 impl Exchange {
     /// The request, its hold if it had one, and its end if it has one.
     pub fn entries(&self) -> Vec<Entry> {
-        let (client, server) = (self.by.to_string(), self.request.party.to_string());
+        let number = (self.request.server > 0).then(|| format!(" {}", self.request.server + 1));
+        let (client, server) = (self.by.to_string(), self.request.party.to_string() + &number.unwrap_or_default());
         let message = |at, kind, from: &str, to: &str, text| Entry {
             to: Some(to.to_owned()),
             request: (at != self.arrived).then_some(self.arrived.seq),
@@ -83,6 +86,7 @@ impl Event {
             Happening::Revoked(Revocation::Grant) => step("the grant is revoked"),
             Happening::Revoked(Revocation::Session) => step("every MCP session ends"),
             Happening::Revoked(Revocation::Client) => step("the issuer forgets the client"),
+            Happening::RevokedAt(server) => step(&format!("the grant for server {} is revoked", server + 1)),
             Happening::Migrated(migration) => step(migration_text(*migration)),
             Happening::Configured => step("the server's behaviour changes"),
             Happening::FlawedCertificate(host) => step(&format!("{host} shows a certificate that is not valid")),
@@ -147,7 +151,8 @@ fn tamper_text(tamper: Tamper) -> &'static str {
 impl fmt::Display for Sender {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Process(process) => process.fmt(f),
+            Self::Process(process) | Self::Replica(process) => process.fmt(f),
+            Self::Daemon(process) => write!(f, "{process}'s daemon"),
             Self::Browser => f.write_str("browser"),
             Self::Unknown => f.write_str("client"),
         }

@@ -10,6 +10,8 @@ use super::{Issuer, Secret, SecretKind};
 pub struct Request {
     /// Whom it was addressed to.
     pub party: Party,
+    /// The index of the MCP server, if that is the party.
+    pub server: usize,
     /// What it asked for.
     pub endpoint: Endpoint,
     /// The HTTP method.

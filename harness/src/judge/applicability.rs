@@ -36,6 +36,9 @@ impl Judge<'_> {
         for step in plan.steps.iter_mut().filter(|step| !step.actors().is_empty() && !self.has("parallel")) {
             step.options.times = None;
         }
+        if !self.has("several-servers") || self.basics.moves_issuer() {
+            plan.remove_server();
+        }
         plan.staging.may_miss = true;
         plan.steps.retain(|step| step.action.store_point().is_none() || !self.basics.floods_store());
         plan.steps.retain(|step| step.requirement().is_none_or(|feature| self.has(feature)));

@@ -11,6 +11,7 @@ mod outage;
 mod reading;
 mod recordings;
 mod ruling;
+mod servers;
 mod store;
 mod sweep;
 #[cfg(test)]
@@ -77,7 +78,9 @@ impl Judge<'_> {
 
     fn has(self, feature: &str) -> bool {
         let declared = self.target.has(feature) && !self.basics.lacks(feature);
-        let is_learnable = self.target.has("store-calls") && !self.target.lacks.iter().any(|it| it == feature);
+        let is_learnable = self.target.has("store-calls")
+            && !self.basics.lacks("store-calls")
+            && !self.target.lacks.iter().any(|it| it == feature);
         match self.basics.store_shows(feature) {
             Some(shown) if feature == "store-calls" => declared && shown,
             None if feature == "issuer-member" => declared && self.has("token-file"),

@@ -288,7 +288,7 @@ fn met_second_expiry(history: &History, call: &Operation) -> bool {
 /// Whether its process had a refresh in flight at any time during the call, which may have been another call's.
 pub(super) fn has_refreshed(history: &History, call: &Operation) -> bool {
     let mut refreshes = history.requests_to(Endpoint::Refresh);
-    refreshes.any(|it| it.by.may_be(call.process) && it.arrived < call.end() && call.started < it.end())
+    refreshes.any(|it| it.by.may_serve(call.process) && it.arrived < call.end() && call.started < it.end())
 }
 
 /// The refresh that issued the token under which the MCP server served this request.
@@ -313,7 +313,7 @@ impl<'a> Recoveries<'a> {
     /// When a refresh first worked after a fault. Another process that was at work during the fault may yet act on it.
     fn after(&self, fault: Moment) -> Moment {
         let is_settled = |served: &Exchange| {
-            let mut others = self.history.operations.iter().filter(|it| !served.by.may_be(it.process));
+            let mut others = self.history.operations.iter().filter(|it| !served.by.may_serve(it.process));
             !others.any(|operation| operation.spans(fault) && operation.spans(served.arrived))
         };
         let first = self.all.iter().find(|(refresh, served)| refresh.arrived > fault && is_settled(served));

@@ -21,6 +21,14 @@ struct Reading<'a> {
 
 impl Judge<'_> {
     pub(super) fn read(self, plan: &Plan, recording: Recorded, recordings: &mut Recordings) -> Option<Ruling> {
+        match plan.servers.is_empty() {
+            true => self.read_one(plan, recording, recordings),
+            false => self.read_several(plan, recording, recordings),
+        }
+    }
+
+    /// Reads what happened at one MCP server. Where the plan has several, their evidence is added up afterwards.
+    pub(super) fn read_one(self, plan: &Plan, recording: Recorded, recordings: &mut Recordings) -> Option<Ruling> {
         let run = Run::of(&recording);
         let obligations = Obligations::of(&run);
         let assessment = run.assess(|rule| plan.proves(rule));
@@ -31,7 +39,9 @@ impl Judge<'_> {
         let doubt = reading.judge_outcomes(recordings)?;
         reading.assessment.breaches.retain(|breach| !plan.waive.contains_key(breach.rule));
         let doubt = match doubt {
-            None if reading.assessment.breaches.is_empty() => reading.lack_of_evidence(recordings)?,
+            None if reading.assessment.breaches.is_empty() && plan.servers.is_empty() => {
+                reading.lack_of_evidence(recordings)?
+            }
             doubt => doubt,
         };
         let exercised = reading.assessment.exercised.iter().copied().filter(|rule| reading.has_evidence(rule));
@@ -122,9 +132,8 @@ impl Reading<'_> {
 
     /// The first rule that the case proves, and for which the client showed nothing.
     fn lack_of_evidence(&mut self, recordings: &mut Recordings) -> Option<Option<Doubt>> {
-        let stops = if self.plan.staging.may_miss { 0 } else { self.plan.stops() };
-        if self.run.history.interferences().count() < stops {
-            return Some(Some(Doubt::firm(format!("the plan never got to {}.", self.plan.points()))));
+        if let Some(doubt) = Doubt::of_missed_point(self.plan, self.run.history) {
+            return Some(Some(doubt));
         }
         for rule in self.plan.rules() {
             let id = rule.id.as_str();

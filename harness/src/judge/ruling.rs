@@ -6,6 +6,7 @@ use std::time::Duration;
 use grantlab_reports::{Case, Finding, Log, Remark, Verdict};
 
 use super::{Excuse, Extent, Recorded};
+use crate::history::History;
 use crate::plan::Plan;
 use crate::rules::Breach;
 
@@ -48,6 +49,12 @@ pub struct Doubt {
 impl Doubt {
     pub(super) fn firm(reason: String) -> Self {
         Self { reason, timed: false, cause: None }
+    }
+
+    /// The doubt about a plan that had to reach its store points, and did not.
+    pub(super) fn of_missed_point(plan: &Plan, history: &History) -> Option<Self> {
+        let missed = !plan.staging.may_miss && history.interferences().count() < plan.stops();
+        missed.then(|| Self::firm(format!("the plan never got to {}.", plan.points())))
     }
 }
 

@@ -21,6 +21,7 @@ use tokio_rustls::server::TlsStream;
 
 use super::{Delivery, Handle, proxy, tls};
 use crate::history::{Happening, Sender};
+use crate::platform::unix;
 use crate::world::Site;
 
 /// The largest request body.
@@ -55,8 +56,7 @@ async fn connection(handle: Handle, role: Role, mut stream: TcpStream) -> io::Re
     let Some(by) = handle.stage().roster.identify(client, server) else { return Ok(()) };
     stream.set_nodelay(true)?;
     // A reset leaves no TIME_WAIT behind; thousands of those would use up the ports that clients listen on.
-    let linger = |stream: &TcpStream, time| rustix::net::sockopt::set_socket_linger(stream, time);
-    linger(&stream, Some(Duration::ZERO))?;
+    unix::reset_on_close(&stream, true)?;
     // Boxed, so that a plain connection does not carry the room that TLS needs.
     match role {
         Role::Plain(site) => converse(&mut stream, |request| answer(&handle, site, by, request)).await,
@@ -67,9 +67,9 @@ async fn connection(handle: Handle, role: Role, mut stream: TcpStream) -> io::Re
         }
         Role::Proxy => drop(Box::pin(proxy::serve(&handle, by, &mut stream)).await),
     }
-    if !matches!(rustix::io::read(&stream, &mut [0u8; 1][..]), Ok(0)) {
+    if !unix::is_closed(&stream) {
         // The client is still there, and may not have read all of its last reply.
-        linger(&stream, None)?;
+        unix::reset_on_close(&stream, false)?;
     }
     Ok(())
 }

@@ -1,5 +1,6 @@
 //! Puts a world on loopback, records every exchange, and holds or spoils the ones that a gate stops.
 
+mod address;
 mod gate;
 mod listener;
 pub mod proxy;
@@ -17,6 +18,7 @@ use tokio::net::TcpListener;
 use tokio::sync::{Notify, oneshot};
 use tokio::task::JoinSet;
 
+pub use address::Address;
 pub use gate::{Point, Spoil, Subject};
 pub use roster::Roster;
 pub use stage::Stage;
@@ -36,9 +38,14 @@ pub struct Lab {
 impl Lab {
     /// Starts a world on four free loopback ports.
     pub async fn start(config: Config, seed: u64) -> io::Result<Self> {
-        let bind = || TcpListener::bind(SocketAddr::from((Ipv4Addr::LOCALHOST, 0)));
+        Self::start_at(&Address::default(), config, seed).await
+    }
+
+    /// Starts a world on four free ports of this address.
+    pub async fn start_at(address: &Address, config: Config, seed: u64) -> io::Result<Self> {
+        let bind = || TcpListener::bind((address.bind, 0));
         let listeners = [bind().await?, bind().await?, bind().await?, bind().await?];
-        let origin = |index: usize| listeners[index].local_addr().map(|address| format!("http://{address}"));
+        let origin = |index: usize| listeners[index].local_addr().map(|bound| address.origin(bound.port()));
         let origins = Origins { mcp: origin(0)?, a: origin(1)?, b: origin(2)?, stranger: origin(3)? };
         let mut lab = Self::new(config, origins, seed);
         for (site, listener) in [Site::Mcp, Site::A, Site::B, Site::Stranger].into_iter().zip(listeners) {

@@ -17,13 +17,15 @@ use super::listener::{answer, converse, refusal, secure};
 use crate::history::Sender;
 use crate::world::Site;
 
-/// The variables by which common runtimes are led to a proxy, and told to trust the CA in `ca_file`.
-pub fn environment(proxy_url: &str, ca_file: &Path) -> Vec<(&'static str, OsString)> {
+/// The variables by which common runtimes are led to a proxy for all but loopback and the `direct` host, and told to
+/// trust the CA in `ca_file`.
+pub fn environment(proxy_url: &str, direct: Option<String>, ca_file: &Path) -> Vec<(&'static str, OsString)> {
+    let direct: Vec<_> = ["localhost", "127.0.0.1", "::1"].map(str::to_owned).into_iter().chain(direct).collect();
     let each =
         |names: &[&'static str], value: OsString| names.iter().map(|name| (*name, value.clone())).collect::<Vec<_>>();
     [
         each(&["HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy"], proxy_url.into()),
-        each(&["NO_PROXY", "no_proxy"], "localhost,127.0.0.1,::1".into()),
+        each(&["NO_PROXY", "no_proxy"], direct.join(",").into()),
         each(&["NODE_USE_ENV_PROXY"], "1".into()),
         each(&["SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"], ca_file.into()),
     ]

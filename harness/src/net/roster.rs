@@ -9,26 +9,30 @@ use crate::platform::{self, Socket, Tree};
 /// The processes of one world, each with all that it has started.
 #[derive(Default)]
 pub struct Roster {
+    /// Whether what a process starts may serve other callers too.
+    pub has_daemons: bool,
     /// The one most likely to connect next is last.
-    running: Vec<(Process, Tree)>,
+    running: Vec<(Sender, Tree)>,
     /// The tree of each discharged process.
     former: HashMap<Process, Tree>,
     killed: Vec<Process>,
-    /// The tree behind each socket that a search has passed, so that a crowd that connects at once is searched once.
-    sockets: HashMap<u64, Tree>,
+    /// The tree and the pid behind each socket that a search has passed, so that a crowd that connects at once is
+    /// searched once.
+    sockets: HashMap<u64, (Tree, u32)>,
 }
 
 impl Roster {
-    /// From now on, connections from this tree belong to `process`. Enrolling it again just before it acts
-    /// makes them quicker to find.
-    pub fn enrol(&mut self, process: Process, tree: Tree) {
-        self.running.retain(|(running, _)| *running != process);
-        self.running.push((process, tree));
+    /// From now on, connections from this tree are this sender's. Enrolling it again just before it acts makes them
+    /// quicker to find.
+    pub fn enrol(&mut self, sender: Sender, tree: Tree) {
+        self.running.retain(|(running, _)| *running != sender);
+        self.running.push((sender, tree));
     }
 
     /// The process has exited.
     pub fn discharge(&mut self, process: Process) {
-        self.former.extend(self.running.extract_if(.., |(running, _)| *running == process));
+        let gone = self.running.extract_if(.., |(running, _)| running.process() == Some(process));
+        self.former.extend(gone.map(|(_, tree)| (process, tree)));
     }
 
     pub(super) fn disown(&mut self, process: Process) {
@@ -46,9 +50,8 @@ impl Roster {
             Socket::Closed | Socket::Unknown => return Some(Sender::Unknown),
         };
         match self.owner(inode) {
-            Some(process) => Some(Sender::Process(process)),
             None if platform::socket_at(client, server) == Socket::Closed && !self.killed.is_empty() => None,
-            None => Some(Sender::Unknown),
+            owner => Some(owner.unwrap_or(Sender::Unknown)),
         }
     }
 
@@ -56,29 +59,39 @@ impl Roster {
     /// its connections, and is another process of the plan when it next uses them.
     pub(super) fn sender(&self, opener: Sender) -> Option<Sender> {
         let heir = opener.process().and_then(|process| self.with_tree(*self.former.get(&process)?));
-        let sender = heir.map_or(opener, Sender::Process);
+        let sender = match (opener, heir) {
+            (Sender::Daemon(_), Some(heir)) => Sender::Daemon(heir),
+            (_, Some(heir)) => Sender::Process(heir),
+            (_, None) => opener,
+        };
         sender.process().is_none_or(|process| !self.killed.contains(&process)).then_some(sender)
     }
 
-    fn owner(&mut self, inode: u64) -> Option<Process> {
-        if let [(alone, _)] = self.running[..] {
-            return Some(alone);
-        }
-        if let Some(known) = self.sockets.get(&inode).and_then(|tree| self.with_tree(*tree)) {
+    fn owner(&mut self, inode: u64) -> Option<Sender> {
+        if let Some(known) = self.sockets.get(&inode).and_then(|(tree, pid)| self.sender_in(*tree, *pid)) {
             return Some(known);
         }
-        for (process, tree) in self.running.iter().rev() {
-            for open in platform::sockets(*tree) {
-                self.sockets.insert(open, *tree);
-                if open == inode {
-                    return Some(*process);
+        for (_, tree) in self.running.iter().rev() {
+            for pid in tree.pids() {
+                for open in platform::sockets(pid) {
+                    self.sockets.insert(open, (*tree, pid));
+                    if open == inode {
+                        return self.sender_in(*tree, pid);
+                    }
                 }
             }
         }
         None
     }
 
+    fn sender_in(&self, tree: Tree, pid: u32) -> Option<Sender> {
+        match self.running.iter().find(|(_, running)| *running == tree)?.0 {
+            Sender::Process(process) if self.has_daemons && tree.root() != Some(pid) => Some(Sender::Daemon(process)),
+            sender => Some(sender),
+        }
+    }
+
     pub(super) fn with_tree(&self, tree: Tree) -> Option<Process> {
-        self.running.iter().find(|(_, running)| *running == tree).map(|(process, _)| *process)
+        self.running.iter().find(|(_, running)| *running == tree)?.0.process()
     }
 }

@@ -143,10 +143,21 @@ impl Stage {
         self.note(Happening::Killed(process));
         self.roster.disown(process);
         self.store.abandon(process);
-        for seq in self.held(Subject::Any).filter(|(_, by)| by.may_be(process)).map(|(seq, _)| seq).collect::<Vec<_>>()
-        {
+        let own = self.held(Subject::Any).filter(|(_, by)| by.process() == Some(process));
+        for seq in own.map(|(seq, _)| seq).collect::<Vec<_>>() {
             self.end(seq, Ending::Abandoned);
         }
+    }
+
+    /// Names the sender of each of these requests whose connection the client has closed. Returns whether it has any.
+    pub fn credit_abandoned(&mut self, requests: &[u64], sender: Sender) -> bool {
+        let mut any = false;
+        for seq in requests {
+            if let Some(exchange) = self.exchange(*seq).filter(|it| it.ending() == Some(Ending::Abandoned)) {
+                (exchange.by, any) = (sender, true);
+            }
+        }
+        any
     }
 
     /// Records a request and takes it as far as the gates allow. Returns its `seq`.

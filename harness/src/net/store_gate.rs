@@ -2,10 +2,8 @@
 
 use std::collections::HashMap;
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use rustix::io::Errno;
 use wildmatch::WildMatch;
 
 use super::{Lab, Stage, Subject};
@@ -170,7 +168,7 @@ impl Stage {
         };
         self.note_store(how.map_or(StoreEvent::Flooded(process), |how| StoreEvent::Stopped(call, how)));
         if let Some(Interference::Fail(error)) = how {
-            stopped.error = Some(errno(error));
+            stopped.error = Some(error);
             return false;
         }
         self.store.doomed.extend((how != Some(Interference::Hold)).then_some(process));
@@ -219,19 +217,10 @@ impl Stage {
 
 /// Who may reach a file, if it exists, from the directories below `root` on.
 pub fn access(root: &Path, path: &Path) -> Option<Access> {
-    let mode = |about: fs::Metadata| about.permissions().mode() & 0o777;
+    let mode = |about: fs::Metadata| crate::platform::unix::mode(&about);
     let own = fs::metadata(path).or_else(|_| fs::symlink_metadata(path)).ok()?;
     let above = path.ancestors().skip(1).take_while(|folder| *folder != root);
     let mut folders: Vec<u32> = above.map(|folder| fs::metadata(folder).map_or(0, mode)).collect();
     folders.reverse();
     Some(Access { mode: mode(own), folders })
-}
-
-fn errno(error: StoreError) -> Errno {
-    match error {
-        StoreError::Eio => Errno::IO,
-        StoreError::Enospc => Errno::NOSPC,
-        StoreError::Emfile => Errno::MFILE,
-        StoreError::Enolck => Errno::NOLCK,
-    }
 }

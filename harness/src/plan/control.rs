@@ -45,7 +45,7 @@ impl Plan {
     }
 
     /// Without what only tells cases apart, so that they can share a control.
-    fn anonymous(&self) -> Self {
+    pub(super) fn anonymous(&self) -> Self {
         let (title, proves, waive, works_with) = (String::new(), Vec::new(), BTreeMap::new(), Vec::new());
         Self { title, proves, waive, works_with, core: false, ..self.clone() }
     }

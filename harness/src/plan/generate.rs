@@ -7,7 +7,7 @@ use proptest::strategy::{BoxedStrategy, Union, ValueTree};
 use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
 use sha2::{Digest, Sha256};
 
-use super::{Action, Lifespan, Names, Plan, Step, StorePoint, Who};
+use super::{Action, Lifespan, Likeness, Names, Plan, Step, StorePoint, Who};
 use crate::history::{Call, Expiry, Name};
 use crate::net::{Point, Subject};
 use crate::world::{Migration, Revocation};
@@ -33,7 +33,13 @@ impl Generator {
         let strategy = (processes, migration()).prop_flat_map(|(count, migration)| plan(Cast { count, migration }));
         let tree = strategy.new_tree(&mut TestRunner::new_with_rng(Config::default(), rng));
         let title = format!("Generated plan {number} of seed {}", self.seed);
-        Plan { title, ..tree.expect("these strategies reject nothing").current() }
+        let mut plan = Plan { title, ..tree.expect("these strategies reject nothing").current() };
+        // Only the first server migrates, and it would then share issuer B with the second.
+        if seed[0] < ON_TWO_SERVERS && !plan.steps.iter().any(|step| matches!(step.action, Action::Migrate(_))) {
+            let [issuer, origin] = [1, 2].map(|at| if seed[at] % 2 == 0 { Likeness::Same } else { Likeness::Other });
+            plan.add_server(issuer, origin);
+        }
+        plan
     }
 }
 
@@ -47,6 +53,9 @@ struct Cast {
 
 /// Each is waited out, and a run lasts as long as its longest plan. This is more than any one episode has.
 const MOST_BY_CLOCK: usize = 4;
+
+/// Of 256 plans, how many get a second MCP server.
+const ON_TWO_SERVERS: u8 = 40;
 
 type Steps = BoxedStrategy<Vec<Step>>;
 

@@ -7,6 +7,7 @@ pub mod feature;
 pub mod generate;
 mod point;
 pub mod preemptions;
+mod servers;
 mod simplify;
 mod step;
 pub mod suite;
@@ -21,6 +22,7 @@ use sha2::{Digest, Sha256};
 use toml::{Table, Value};
 
 pub use point::StorePoint;
+pub use servers::{Likeness, Server};
 pub use step::{Action, Browser, Everyone, Names, Options, Signal, Step, Who};
 
 use crate::document::{self, DocumentError};
@@ -66,6 +68,9 @@ pub struct Plan {
     /// Whether processes live from call to call.
     #[serde(default, skip_serializing_if = "Lifespan::is_default")]
     pub processes: Lifespan,
+    /// MCP servers beside the first, which share the client's store.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub servers: Vec<Server>,
     /// Turns every `expire` step into this kind.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub expiry: Option<Expiry>,
@@ -103,6 +108,12 @@ pub struct Staging {
     pub probe: bool,
     /// Whether it may pass without reaching its store points: a generated plan, or one that its sweep answers for.
     pub may_miss: bool,
+    /// Whether a process that one caller starts serves the others too.
+    pub has_daemon: bool,
+    /// Whether that daemon is ended before the last call, which then starts another.
+    pub ends_daemon: bool,
+    /// For how long the client may be at work where the harness cannot see it, and so only seem to wait.
+    pub unseen_work: Duration,
 }
 
 /// Whether processes live from call to call, where the target has both forms.
@@ -156,7 +167,8 @@ impl Plan {
     /// Whether its world has a say in where the issuer and its metadata are.
     pub fn places_its_issuer(&self) -> bool {
         let moves_issuer = self.world.get("issuer").is_some_and(|it| it.get("hosting").or(it.get("path")).is_some());
-        moves_issuer || !self.vendors.is_empty() || self.world.contains_key("server-metadata") || self.uses_names()
+        let is_varied = !self.vendors.is_empty() || !self.servers.is_empty();
+        moves_issuer || is_varied || self.world.contains_key("server-metadata") || self.uses_names()
     }
 
     /// A short name for exactly this plan.
@@ -169,6 +181,11 @@ impl Plan {
         let set = |step: &Step| matches!(&step.action, Action::Set(changes) if changes.contains_key("names"));
         let preset = || !self.vendors.is_empty() && self.config(&Table::new()).is_ok_and(|it| !it.names.is_empty());
         self.world.contains_key("names") || self.control.contains_key("names") || self.steps.iter().any(set) || preset()
+    }
+
+    /// Whether any step kills, suspends or restarts a process.
+    pub fn signals_processes(&self) -> bool {
+        self.steps.iter().any(|step| matches!(step.requirement(), Some("kill" | "pause")))
     }
 
     /// The processes that act, in the order of their first steps.
@@ -189,7 +206,8 @@ impl Plan {
         }
         preset::lay(&mut world, &self.world);
         preset::lay(&mut world, changes);
-        preset::resolve(&self.vendors, &world)
+        let further_servers = self.servers.iter().map(Server::in_world).collect();
+        Ok(Config { further_servers, ..preset::resolve(&self.vendors, &world)? })
     }
 
     /// The seconds that its `wait` steps and its client's own waiting add up to.
@@ -227,6 +245,7 @@ impl Plan {
             .map(String::as_str)
             .chain(implied)
             .chain(shared)
+            .chain((!self.servers.is_empty()).then_some("several-servers"))
             .chain(self.uses_names().then_some("https-proxy"))
     }
 

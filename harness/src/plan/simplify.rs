@@ -24,6 +24,7 @@ impl Plan {
             change(&mut plan);
             all.push(plan);
         };
+        edit(&|plan| plan.servers.clear());
         edit(&|plan| plan.world.clear());
         edit(&|plan| plan.processes = Lifespan::Live);
         for (index, step) in self.steps.iter().enumerate() {

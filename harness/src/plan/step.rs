@@ -119,6 +119,9 @@ pub struct Options {
     /// For `shut-down`: the signals in their order, `int` and `term` by default.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub signals: Option<Vec<Signal>>,
+    /// For `revoke = "grant"`: the one MCP server whose grant it is, counted from 1.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub server: Option<std::num::NonZeroU8>,
 }
 
 /// A signal that ends a process unless it is caught.
@@ -225,6 +228,8 @@ impl Step {
             _ if self.options.browser.is_some_and(|browser| browser != Browser::Patient) => Some("loopback"),
             Action::Quit(_) => Some("application"),
             Action::HoldAt(_) | Action::KillAt(_) | Action::FailAt(_) => Some("store-calls"),
+            Action::Kill(_) | Action::Restart(_) => Some("kill"),
+            Action::Pause(_) | Action::Resume(_) => Some("pause"),
             Action::ShutDown(_) => Some("signals"),
             Action::Survey(_) => Some("survey"),
             Action::Logout(_) => Some("logout"),
@@ -246,13 +251,14 @@ impl Step {
     }
 
     fn from_table(table: Table) -> Result<Self, String> {
-        let is_option = |key: &str| ["at", "times", "status", "tool", "expect", "browser", "signals"].contains(&key);
+        let is_option =
+            |key: &str| ["at", "times", "status", "tool", "expect", "browser", "signals", "server"].contains(&key);
         let (options, action): (Table, Table) = table.into_iter().partition(|(key, _)| is_option(key));
         if action.len() != 1 {
             let keys: Vec<_> = action.keys().map(|key| format!("`{key}`")).collect();
             return Err(format!(
-                "a step has one action, and may add `at`, `times`, `status`, `tool`, `browser`, `signals` or \
-                 `expect`; this has {}",
+                "a step has one action, and may add `at`, `times`, `status`, `tool`, `browser`, `signals`, \
+                 `server` or `expect`; this has {}",
                 if keys.is_empty() { "no action".to_owned() } else { keys.join(" and ") }
             ));
         }
@@ -265,7 +271,7 @@ impl Step {
     }
 
     fn check(&self) -> Result<(), String> {
-        let Options { at, times, status, tool, expect, browser, signals } = &self.options;
+        let Options { at, times, status, tool, expect, browser, signals, server } = &self.options;
         let calls = matches!(self.action, Action::Call(_) | Action::StartCall(_));
         let spoils = matches!(self.action, Action::Drop(_) | Action::Fail(_));
         let misplaced = [
@@ -275,6 +281,7 @@ impl Step {
             ("tool", tool.is_some() && !calls),
             ("expect", expect.is_some() && self.actors().is_empty()),
             ("browser", browser.is_some() && !matches!(self.action, Action::Login(_) | Action::StartLogin(_))),
+            ("server", server.is_some() && self.action != Action::Revoke(Revocation::Grant)),
             ("signals", signals.is_some() && !matches!(self.action, Action::ShutDown(_))),
         ];
         if let Some((key, _)) = misplaced.iter().find(|(_, misplaced)| *misplaced) {

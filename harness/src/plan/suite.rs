@@ -133,6 +133,9 @@ fn check(plan: &Plan, document: &Document) -> Result<(), DocumentError> {
     if plan.store_points().count() - plan.stops() > Plan::MAX_OPEN_POINTS {
         return blame("steps", format!("at most {} steps may name no store call", Plan::MAX_OPEN_POINTS));
     }
+    if let Some(message) = plan.mistake_in_servers() {
+        return blame("server", message);
+    }
     if !plan.works_with.is_empty() && plan.expect != Some(Expect::Either) {
         return blame("works-with", "`works-with` goes with `expect = \"either\"`".to_owned());
     }

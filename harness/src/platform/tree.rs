@@ -47,7 +47,7 @@ impl Tree {
         static STARTS: Mutex<(u64, Option<std::process::Child>)> = Mutex::new((0, None));
 
         let mut starts = STARTS.lock().expect("no panic while a process starts");
-        if starts.1.is_none() {
+        if starts.1.is_none() && !super::is_portable() {
             rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
             starts.1 = Some(watchdog()?);
         }
@@ -76,14 +76,19 @@ impl Tree {
         registry().set(self, None);
     }
 
+    /// The started process, while it runs.
+    pub fn root(self) -> Option<u32> {
+        match registry().trees.get(&self) {
+            Some(Root::Running(pid)) if !super::is_portable() => Some(*pid),
+            _ => None,
+        }
+    }
+
     /// Every process of the tree, the started one first. Each is looked for only when it is asked for.
     pub fn pids(self) -> impl Iterator<Item = u32> {
-        let root = match registry().trees.get(&self) {
-            Some(Root::Running(pid)) => Some(*pid),
-            _ => None,
-        };
+        let root = self.root();
         // Orphans last, so that one which loses its parent during the search is still found.
-        let orphans = std::iter::once(self).flat_map(|tree| registry().orphans(tree));
+        let orphans = (!super::is_portable()).then_some(self).into_iter().flat_map(|tree| registry().orphans(tree));
         root.into_iter().chain(orphans).flat_map(|top| [top].into_iter().chain([top].into_iter().flat_map(descendants)))
     }
 }

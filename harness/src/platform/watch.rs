@@ -7,7 +7,7 @@ use std::sync::{Arc, LazyLock, Mutex, MutexGuard};
 use tokio::sync::mpsc::UnboundedSender;
 
 use super::Tree;
-use crate::history::{Call, Manner};
+use crate::history::{Call, Manner, StoreError};
 
 /// A system call on a file.
 #[derive(Clone, Debug)]
@@ -31,7 +31,7 @@ pub struct Stopped {
     /// What it is.
     pub call: FileCall,
     /// What it returns instead of happening.
-    pub error: Option<rustix::io::Errno>,
+    pub error: Option<StoreError>,
     pub(super) thread: u32,
     pub(super) answer: Option<Box<dyn FnOnce(Option<i32>) + Send + Sync>>,
 }
@@ -63,7 +63,7 @@ impl Drop for Stopped {
     fn drop(&mut self) {
         held().retain(|thread| *thread != self.thread);
         if let Some(answer) = self.answer.take() {
-            answer(self.error.map(|error| error.raw_os_error()));
+            answer(self.error.map(errno));
         }
     }
 }
@@ -85,7 +85,7 @@ impl Watch {
             let error = Watch(Arc::default()).around(None, || Ok(())).err()?;
             Some(format!("this system does not let grantlab stop a client at its system calls ({error})"))
         });
-        REFUSAL.as_deref()
+        if super::is_portable() { Some("only Linux can stop a client at its system calls") } else { REFUSAL.as_deref() }
     }
 
     /// Calls `spawn` on a thread of its own, whose filter the process that it starts inherits. That is far cheaper than
@@ -137,4 +137,15 @@ impl Watch {
 
 pub(super) fn held() -> MutexGuard<'static, Vec<u32>> {
     HELD.lock().expect("no panic while the held threads are locked")
+}
+
+fn errno(error: StoreError) -> i32 {
+    use rustix::io::Errno;
+    let errno = match error {
+        StoreError::Eio => Errno::IO,
+        StoreError::Enospc => Errno::NOSPC,
+        StoreError::Emfile => Errno::MFILE,
+        StoreError::Enolck => Errno::NOLCK,
+    };
+    errno.raw_os_error()
 }

@@ -40,7 +40,7 @@ impl<'a> Run<'a> {
     pub(super) fn around(&self, operation: &Operation) -> impl Iterator<Item = &'a Exchange> + use<'a> {
         let process = operation.process;
         let meanwhile = self.history.between(operation.started, operation.end()).iter();
-        meanwhile.filter(move |exchange| exchange.by == Sender::Browser || exchange.by.may_be(process))
+        meanwhile.filter(move |exchange| exchange.by == Sender::Browser || exchange.by.may_serve(process))
     }
 
     /// What the process behind an operation showed to its user.

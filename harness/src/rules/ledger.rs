@@ -110,10 +110,15 @@ impl<'a> Ledger<'a> {
         })
     }
 
-    /// The operations of a request's sender that were under way when it arrived.
+    /// The operations that were under way when a request arrived, and that its sender may have served.
     pub fn operations_behind(&self, exchange: &Exchange) -> impl Iterator<Item = &'a Operation> {
-        let (operations, arrived) = (exchange.by.process().and_then(|it| self.operations.get(&it)), exchange.arrived);
-        operations.into_iter().flatten().copied().filter(move |operation| operation.spans(arrived))
+        let (own, any) = match exchange.by {
+            Sender::Process(process) => (self.operations.get(&process), &[][..]),
+            Sender::Browser => (None, &[][..]),
+            Sender::Daemon(_) | Sender::Replica(_) | Sender::Unknown => (None, &self.history.operations[..]),
+        };
+        let arrived = exchange.arrived;
+        own.into_iter().flatten().copied().chain(any).filter(move |operation| operation.spans(arrived))
     }
 
     /// When a request's sender was killed or shut down, if that was after the request.

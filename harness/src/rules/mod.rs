@@ -23,6 +23,7 @@ mod repetition;
 mod resource;
 mod scope;
 mod secrets;
+mod servers;
 pub mod situations;
 mod store;
 mod token;
@@ -56,6 +57,7 @@ const AREAS: &[&[Check]] = &[
     repetition::CHECKS,
     secrets::CHECKS,
     process::CHECKS,
+    servers::CHECKS,
 ];
 
 /// A history, and what a rule may know besides.
@@ -97,8 +99,16 @@ pub struct Breach {
 /// How one rule is judged.
 struct Check {
     rule: &'static str,
-    everywhere: bool,
+    reach: Reach,
     judge: fn(&Run, &mut Judgement),
+}
+
+/// Which histories a check reads.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Reach {
+    Everywhere,
+    WhereStaged,
+    AcrossServers,
 }
 
 /// What one check has to say.
@@ -116,7 +126,7 @@ impl<'a> Run<'a> {
 
     /// A finished plan.
     pub fn of(recording: &'a Recording) -> Self {
-        Self::new(&recording.history, &recording.config, &recording.origins, &recording.mcp_url)
+        Self::new(&recording.history, &recording.config, &recording.origins, &recording.mcp_urls[0])
     }
 
     /// The MCP revision that the server speaks, which is the one that the client is judged by.
@@ -126,7 +136,12 @@ impl<'a> Run<'a> {
 
     /// Applies the revision's rules: those that hold everywhere, and those for which `staged` is true.
     pub fn assess(&self, staged: impl Fn(&str) -> bool) -> Assessment {
-        self.apply(|check| check.everywhere || staged(check.rule))
+        self.apply(|check| check.reach == Reach::Everywhere || check.reach == Reach::WhereStaged && staged(check.rule))
+    }
+
+    /// Applies the rules about several MCP servers in one history.
+    pub fn assess_across_servers(&self) -> Assessment {
+        self.apply(|check| check.reach == Reach::AcrossServers)
     }
 
     /// The first breach of one rule.
@@ -175,13 +190,18 @@ impl Assessment {
 impl Check {
     /// A rule whose breach is an accident: a replay, a leak, a request that the server had to refuse.
     const fn everywhere(rule: &'static str, judge: fn(&Run, &mut Judgement)) -> Self {
-        Self { rule, everywhere: true, judge }
+        Self { rule, reach: Reach::Everywhere, judge }
     }
 
     /// A rule whose breach is a habit, such as a missing header. It is judged only in the cases that prove it, or one
     /// habit would fail every case.
     const fn where_staged(rule: &'static str, judge: fn(&Run, &mut Judgement)) -> Self {
-        Self { rule, everywhere: false, judge }
+        Self { rule, reach: Reach::WhereStaged, judge }
+    }
+
+    /// A rule about what one MCP server's login does to another's.
+    const fn across_servers(rule: &'static str, judge: fn(&Run, &mut Judgement)) -> Self {
+        Self { rule, reach: Reach::AcrossServers, judge }
     }
 }
 

@@ -69,7 +69,8 @@ fn diagnosis(run: &Run, judgement: &mut Judgement) {
     // A diagnosis need never use what it was given, so there may be no proof of receipt. That it ended is proof enough.
     let diagnoses = run.history.operations.iter().filter(|it| it.task == Task::Doctor && it.worked());
     for diagnosis in diagnoses {
-        for spending in run.history.during(diagnosis).filter(|it| it.delivered().is_some() && it.by != Sender::Unknown)
+        for spending in
+            run.history.during(diagnosis).filter(|it| it.delivered().is_some() && matches!(it.by, Sender::Process(_)))
         {
             let Some(token) = rotated_by(spending) else { continue };
             let mut later = run.history.between(diagnosis.end(), Moment::NEVER).iter();

@@ -17,7 +17,7 @@ fn at_most_once(run: &Run, judgement: &mut Judgement) {
     for doubtful in run.history.exchanges.iter().filter(ran_tool).filter(|it| !is_answered(it)) {
         let Some(call) = run.ledger.operations_behind(doubtful).next() else { continue };
         judgement.exercised_if(true);
-        let own = || run.tasks(Task::Call).chain(run.tasks(Task::Login)).filter(|it| it.process == call.process);
+        let own = || run.tasks(Task::Call).chain(run.tasks(Task::Login)).filter(|it| doubtful.by.may_serve(it.process));
         let (mut calls, mut end) = (0, call.end());
         let start = own().filter(|it| it.end() > call.started).map(|it| it.started).fold(call.started, Ord::min);
         for overlapping in own().filter(|it| it.end() > start) {
@@ -55,7 +55,8 @@ fn no_tight_loop(run: &Run, judgement: &mut Judgement) {
 
     let mut repeats = HashMap::<_, Vec<&Exchange>>::new();
     for exchange in run.history.exchanges.iter().filter(|it| it.redirected_to().is_none()) {
-        let (Some(process), request) = (exchange.by.process(), &exchange.request) else { continue };
+        let (by, request) = (exchange.by, &exchange.request);
+        let Some(process) = by.process() else { continue };
         let spoilt = matches!(exchange.ending(), Some(Ending::Dropped | Ending::Failed(_)));
         judgement.exercised_if(spoilt || exchange.delivered().is_some_and(|(_, reply)| reply.patched));
         let key = (process, &request.method, &request.origin, &request.path, request.rpc_method());
@@ -64,10 +65,10 @@ fn no_tight_loop(run: &Run, judgement: &mut Judgement) {
         let Some(first) = alike.len().checked_sub(TOO_MANY).map(|index| alike[index]) else { continue };
         let (from, to) = (first.arrived, exchange.arrived);
         let asked =
-            run.history.operations.iter().filter(|it| it.process == process && it.started < to && from < it.end());
+            run.history.operations.iter().filter(|it| by.may_serve(it.process) && it.started < to && from < it.end());
         if to.at - from.at < WITHIN && asked.count() <= 1 {
             let millis = (to.at - from.at).as_millis();
-            return judgement.broken(format!("{process} sent {request} {TOO_MANY} times in {millis} ms."), [from, to]);
+            return judgement.broken(format!("{by} sent {request} {TOO_MANY} times in {millis} ms."), [from, to]);
         }
     }
 }

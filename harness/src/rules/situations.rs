@@ -77,7 +77,8 @@ pub(crate) fn omits_refresh_token(exchange: &Exchange) -> bool {
 pub fn longest_hold(run: &Run) -> Option<Duration> {
     let held = refreshes(run).filter(|it| it.held.is_some() && it.delivered().is_some() && rotated_by(it).is_some());
     let holds = held.filter_map(|refresh| {
-        let peer = calls_across(run, refresh).find(|call| refresh.by != Sender::Process(call.process))?;
+        let own = run.ledger.operations_behind(refresh).next().map(|operation| operation.process);
+        let peer = calls_across(run, refresh).find(|call| Some(call.process) != own)?;
         Some(refresh.end().at - refresh.arrived.at.max(peer.started.at))
     });
     holds.max()
@@ -102,7 +103,7 @@ pub(crate) fn is_token_refusal(exchange: &Exchange) -> bool {
         && matches!(exchange.refusal(), Some(Refusal::Expired | Refusal::Revoked | Refusal::WrongAudience))
 }
 
-pub(super) fn overlapped(run: &Run) -> bool {
+pub(crate) fn overlapped(run: &Run) -> bool {
     refreshes(run).any(|refresh| calls_across(run, refresh).count() > 1)
 }
 
@@ -114,8 +115,9 @@ pub(super) fn overlapped_for_long(run: &Run) -> bool {
 /// Whether a process that was already running was asked to call after a peer's rotation.
 pub(super) fn woke_stale_copy(run: &Run) -> bool {
     refreshes(run).filter(|refresh| rotated_by(refresh).is_some()).any(|refresh| {
-        let is_stale = |it: &Operation| it.process.born < refresh.arrived.seq && refresh.end() < it.started;
-        run.history.operations.iter().any(|it| is_stale(it) && refresh.by != Sender::Process(it.process))
+        let later = run.history.operations.iter().filter(|operation| refresh.end() < operation.started);
+        let mut woken = later.map(|operation| operation.replica.unwrap_or(operation.process));
+        woken.any(|process| process.born < refresh.arrived.seq && refresh.by.process() != Some(process))
     })
 }
 
@@ -181,25 +183,23 @@ fn handed_over(run: &Run) -> bool {
 }
 
 fn killed_in<'a>(run: &Run, mut exchanges: impl Iterator<Item = &'a Exchange>) -> bool {
-    exchanges.any(|it| it.held.is_some() && befell_sender(run, it, Happening::Killed))
+    // The driver names the sender of each held request whose connection ends with a killed process.
+    exchanges.any(|it| it.held.is_some() && it.by != Sender::Unknown && befell_sender(run, it, Happening::Killed))
 }
 
 pub(super) fn befell_holder(run: &Run, event: fn(Process) -> Happening) -> bool {
     refreshes(run).any(|refresh| befell_sender(run, refresh, event))
 }
 
-/// Whether this happened, while a request was in flight, to the process that owned its connection. Only where no
-/// sender at all is known will any process do.
+/// Whether this happened, while a request was in flight, to the process that owned its connection. An unknown sender is
+/// taken for the process that was at work when the request arrived, if only one was.
 fn befell_sender(run: &Run, exchange: &Exchange, event: fn(Process) -> Happening) -> bool {
+    let at_work = || {
+        let mut processes = run.ledger.operations_behind(exchange).map(|it| it.replica.unwrap_or(it.process));
+        processes.next().filter(|first| processes.all(|other| other == *first))
+    };
     let meanwhile = run.history.events_between(exchange.arrived, exchange.end());
-    let befell = |process| meanwhile.iter().any(|it| it.what == event(process));
-    match exchange.by.process() {
-        Some(owner) => befell(owner),
-        None => {
-            run.history.exchanges.iter().all(|it| it.by.process().is_none())
-                && run.history.operations.iter().any(|operation| befell(operation.process))
-        }
-    }
+    exchange.by.process().or_else(at_work).is_some_and(|owner| meanwhile.iter().any(|it| it.what == event(owner)))
 }
 
 fn amid_refresh(run: &Run, test: impl Fn(&Happening) -> bool) -> bool {

@@ -23,7 +23,7 @@ impl Runner {
         pace: &Arc<Pace>,
         tally: &mut Tally,
     ) -> Result<Vec<Case>, TargetError> {
-        let mut cases = fixed(bench, pace, tally).await?;
+        let mut cases = self.unless_interrupted(fixed(bench, pace, tally)).await?.unwrap_or_default();
         // Where each plan takes ten seconds, the usual time would be spent on the first cut.
         let usual = if self.target.file.slow { Duration::ZERO } else { SHRINK_TIME };
         let time = self.options.shrink_time.unwrap_or(usual);
@@ -45,9 +45,14 @@ impl Runner {
         let rule = ruling.breaches.iter().map(|breach| breach.rule).find(|rule| tally::id_of(rule) == id);
         let (origin, mut replays, mut reproduced) = (Some(plan.digest()), 0, 0);
         if let Some((rule, deadline)) = rule.filter(|rule| !self.options.known.contains(*rule)).zip(deadline) {
-            (plan, ruling) = shrink(bench, pace, rule, (plan, ruling), deadline).await?;
-            (replays, reproduced) = (REPLAYS, reproductions(bench, pace, rule, &plan, REPLAYS).await?);
-            plan.title = format!("{}, shrunk", plan.title);
+            let shrinking = async {
+                let (plan, ruling) = shrink(bench, pace, rule, (plan.clone(), ruling.clone()), deadline).await?;
+                Ok((reproductions(bench, pace, rule, &plan, REPLAYS).await?, plan, ruling))
+            };
+            if let Some(shrunk) = self.unless_interrupted(shrinking).await? {
+                ((reproduced, plan, ruling), replays) = (shrunk, REPLAYS);
+                plan.title = format!("{}, shrunk", plan.title);
+            }
         }
         plan.proves.extend(rule.map(str::to_owned));
         let mut case = ruling.case(&id, &plan, false);

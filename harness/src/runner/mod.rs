@@ -11,6 +11,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use grantlab_reports::{self as reports, FORMAT, LeftOut, Report, Verdict};
+use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 pub use bench::Bench;
@@ -51,6 +52,7 @@ pub struct Options {
 pub struct Runner {
     target: Arc<Target>,
     options: Options,
+    interrupted: watch::Sender<bool>,
 }
 
 /// A staged plan, with its id if it is a written case.
@@ -80,7 +82,25 @@ impl Runner {
     /// A runner for this client.
     pub fn new(target: Target, mut options: Options) -> Self {
         options.jobs = target.file.jobs.map_or(options.jobs, |jobs| options.jobs.min(jobs.get()));
-        Self { target: Arc::new(target), options }
+        Self { target: Arc::new(target), options, interrupted: watch::Sender::default() }
+    }
+
+    /// Makes a run end now, with a report of what it has judged so far.
+    pub fn interrupt(&self) {
+        self.interrupted.send_replace(true);
+    }
+
+    /// What a job comes to, unless the run is interrupted first.
+    async fn unless_interrupted<T>(
+        &self,
+        job: impl Future<Output = Result<T, TargetError>>,
+    ) -> Result<Option<T>, TargetError> {
+        let mut interrupted = self.interrupted.subscribe();
+        tokio::select! {
+            biased;
+            _ = interrupted.wait_for(|interrupted| *interrupted) => Ok(None),
+            done = job => done.map(Some),
+        }
     }
 
     /// Runs written cases and generated plans. `progress` hears of each as it ends, and whether it passed.
@@ -113,7 +133,9 @@ impl Runner {
         let races = first_plan.is_some();
         let mut scope = Scope { revision, at_server: races, by_clock: races, store: races, ..Scope::default() };
         cases.iter().for_each(|case| scope.include(&case.plan));
-        let mut bench = bench.climb(scope, &pace).await?;
+        let Some(mut bench) = self.unless_interrupted(bench.climb(scope, &pace)).await? else {
+            return Ok(self.conclude(report, Tally::new(&self.options.known_plans), began));
+        };
         bench.basics.most_points = self.options.store_points;
         let bench = Arc::new(bench);
         let judge = bench.judge();
@@ -127,7 +149,7 @@ impl Runner {
         let generated = due.map_while(|plan| Some((None, stage(plan).ok()?)));
 
         let (mut tally, mut is_sampled) = (Tally::new(&self.options.known_plans), false);
-        sweep(&bench, &pace, self.in_order(written, generated), |(id, plan), ruling| {
+        let all = sweep(&bench, &pace, self.in_order(written, generated), |(id, plan), ruling| {
             progress(matches!(ruling.verdict(), Verdict::Pass | Verdict::NotApplicable));
             is_sampled |= ruling.sweep.as_ref().is_some_and(|extent| extent.left_out > 0);
             tally.cover(&ruling);
@@ -135,18 +157,28 @@ impl Runner {
                 Some(id) => report.cases.push(ruling.case(&id, &plan, self.options.keep_histories)),
                 None => tally.add_plan(plan, &ruling),
             }
-        })
-        .await?;
+        });
+        self.unless_interrupted(all).await?;
         report.left_out.extend(self.options.store_points.filter(|_| is_sampled).map(|most| LeftOut {
             what: format!("In each sweep of the store calls, all but the {most} most telling points."),
             how: "Run with --slow --all.".to_owned(),
             by_default: most >= Options::STORE_POINTS,
         }));
         report.cases.extend(self.counterexamples(&bench, &pace, &mut tally).await?);
+        Ok(self.conclude(report, tally, began))
+    }
+
+    fn conclude(&self, mut report: Report, tally: Tally, began: Instant) -> Report {
+        report.partial = *self.interrupted.borrow();
+        report.left_out.extend(report.partial.then(|| LeftOut {
+            what: "Whatever had not ended when the run was interrupted.".to_owned(),
+            how: "Run it again.".to_owned(),
+            by_default: false,
+        }));
         report.cases.sort_by(|one, other| one.id.cmp(&other.id));
         tally.fill_in(&mut report);
         report.seconds = began.elapsed().as_secs_f64();
-        Ok(report)
+        report
     }
 
     /// The cases that apply, under the run's revision. The others go into the report.
@@ -192,10 +224,8 @@ impl Runner {
             revision: self.options.revision.as_str().to_owned(),
             ..Report::default()
         };
-        if !crate::platform::ATTRIBUTES_CONNECTIONS {
-            report
-                .notes
-                .push("This platform cannot tell which process sent a request, so fewer rules can fail.".into());
+        if crate::platform::is_portable() {
+            report.notes.push("Only Linux can tell which process sent a request, so fewer rules can fail.".into());
         }
         report
     }

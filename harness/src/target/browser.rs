@@ -1,7 +1,6 @@
 //! The user's browser: it catches the URLs that a client launches or prints, and visits them. It never leaves loopback.
 
 use std::ffi::OsString;
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::sync::LazyLock;
 use std::time::Duration;
@@ -13,6 +12,7 @@ use url::{Position, Url};
 
 use crate::history::Sender;
 use crate::net::Handle;
+use crate::platform::unix;
 use crate::world::is_loopback;
 
 const USER_AGENT: &str = "Mozilla/5.0 (grantlab browser)";
@@ -27,8 +27,8 @@ static HTTP: LazyLock<reqwest::Client> = LazyLock::new(|| {
 pub(super) fn install(folder: &Path) -> io::Result<()> {
     fs::create_dir(folder)?;
     for name in ["xdg-open", "open"] {
-        let mut script = fs::OpenOptions::new().write(true).create_new(true).mode(0o755).open(folder.join(name))?;
-        io::Write::write_all(&mut script, b"#!/bin/sh\nprintf '%s\\n' \"$1\" >> \"$GRANTLAB_LAUNCHED\"\n")?;
+        fs::write(folder.join(name), "#!/bin/sh\nprintf '%s\\n' \"$1\" >> \"$GRANTLAB_LAUNCHED\"\n")?;
+        fs::set_permissions(folder.join(name), unix::permissions(0o755))?;
     }
     Ok(())
 }

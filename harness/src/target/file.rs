@@ -6,8 +6,10 @@ use std::num::NonZeroUsize;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::Install;
+use super::{Install, ServiceFile};
 use crate::history::Expiry;
+use crate::net::Address;
+use crate::platform::{self, Watch};
 
 /// A program and its arguments.
 pub type Argv = Vec<String>;
@@ -42,6 +44,11 @@ pub struct TargetFile {
     pub doctor: Option<Argv>,
     /// Logs in with the device flow, then exits.
     pub device_login: Option<Argv>,
+
+    /// The service that those commands and that adapter turn to, if the client is one.
+    pub service: Option<ServiceFile>,
+    /// Where the fake servers are, if the client cannot reach this machine's loopback.
+    pub network: Option<Address>,
 
     /// What to add to each process's clean environment.
     #[serde(default)]
@@ -105,7 +112,8 @@ pub struct NeedsLogin {
 #[serde(deny_unknown_fields)]
 pub struct Setting {
     /// Text for slots of your own: `add.oauth = "…"` goes where `{oauth}` stands. An argument that is just a slot
-    /// becomes as many arguments as its text has words.
+    /// becomes as many arguments as its text has words. The text of `several-servers` is added once for each further
+    /// server.
     #[serde(default)]
     pub add: BTreeMap<String, String>,
     /// More for the environment.
@@ -119,8 +127,9 @@ pub struct Setting {
 impl TargetFile {
     /// Every command that it has.
     pub(super) fn commands_mut(&mut self) -> impl Iterator<Item = &mut Argv> {
-        let Self { adapter, login, call, proxy, logout, doctor, device_login, version_command, .. } = self;
-        [adapter, login, call, proxy, logout, doctor, device_login, version_command].into_iter().flatten()
+        let Self { adapter, login, call, proxy, logout, doctor, device_login, version_command, service, .. } = self;
+        let own = [adapter, login, call, proxy, logout, doctor, device_login, version_command].into_iter().flatten();
+        own.chain(service.iter_mut().flat_map(ServiceFile::commands_mut))
     }
 
     /// Checks that a name is that of a feature or a setting.
@@ -131,17 +140,18 @@ impl TargetFile {
     /// Whether the target has a feature or a setting.
     pub fn has(&self, feature: &str) -> bool {
         let listed = |list: &[String]| list.iter().any(|listed| listed == feature);
-        let implied = match feature {
+        let implied = || match feature {
             // The basics show whether it has the last two.
-            "refresh" | "shared-store" | "https-proxy" | "tool-call" | "event-stream" => true,
+            "refresh" | "shared-store" | "kill" | "pause" | "tool-call" | "event-stream" => true,
+            "https-proxy" => self.network.is_none(),
             "long-lived" => self.adapter.is_some() || self.proxy.is_some(),
             "parallel" => self.adapter.is_none(),
             "cancel" => self.proxy.is_some(),
-            "loopback" => self.adapter.is_none() && !self.paste,
+            "loopback" => (self.adapter.is_none() || self.login.is_some()) && !self.paste,
             "paste" => self.paste,
             "application" | "signals" => self.adapter.is_none(),
-            "survey" => crate::platform::ATTRIBUTES_CONNECTIONS,
-            "store-calls" => crate::platform::Watch::refusal().is_none(),
+            "survey" => !platform::is_portable(),
+            "store-calls" => Watch::refusal().is_none(),
             "logout" => self.logout.is_some(),
             "doctor" => self.doctor.is_some(),
             "device" => self.device_login.is_some(),
@@ -155,6 +165,7 @@ impl TargetFile {
             }
             _ => false,
         };
+        let implied = self.service.as_ref().and_then(|service| service.has(feature)).unwrap_or_else(implied);
         !listed(&self.lacks) && (implied || listed(&self.features) || self.setting.contains_key(feature))
     }
 }

@@ -1,6 +1,5 @@
 //! Starts a target's processes for one world: fills in its templates, and gives each a clean environment.
 
-use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
@@ -11,21 +10,27 @@ use tempfile::TempDir;
 use tokio::process::Command;
 
 use super::adapter::{Adapter, Hello};
-use super::child::{Child, Emission};
+use super::environment::{Values, fill};
 use super::proxy::Proxy;
 use super::session::{Dialect, Talk, json_line};
-use super::{NOWHERE, NeedsLogin, Session, Setting, Store, Target, TargetError, browser, command, port};
+use super::{Lease, NOWHERE, NeedsLogin, Session, Setting, Store, Target, TargetError, command, port};
 use crate::history::Task;
 use crate::net::{proxy, tls};
-use crate::platform::{self, Feed, Watch};
+use crate::platform::{self, Child, Emission, Feed, Streams, Watch};
+
+/// The setting whose text is added once for each further server.
+const SEVERAL_SERVERS: &str = "several-servers";
 
 /// Starts the processes that share one store.
 pub struct Launcher<'a> {
     target: &'a Target,
     /// Their store and home.
     pub store: Store,
-    /// What each `{name}` stands for.
-    values: BTreeMap<String, String>,
+    /// The port that `{port}` stands for.
+    pub port: u16,
+    values: Values,
+    /// The URL of each MCP server.
+    urls: Vec<String>,
     settings: Vec<&'a Setting>,
     /// Whether processes start unable to add a byte to any file.
     pub disk_full: bool,
@@ -48,21 +53,24 @@ pub(super) struct Started {
 }
 
 impl<'a> Launcher<'a> {
-    /// Makes a fresh store for clients of `url`, with the named settings switched on.
-    pub fn new(target: &'a Target, url: &str, settings: &[String]) -> io::Result<Self> {
+    /// Makes a fresh store for clients of these MCP servers, with the named settings switched on.
+    pub fn new(target: &'a Target, urls: Vec<String>, settings: &[String]) -> io::Result<Self> {
         let store = Store::create(target.scratch.path(), target.token_file(), target.lock_file())?;
         let text = |path: &Path| path.to_string_lossy().into_owned();
-        let mut values = target.places.clone();
+        let (mut values, port) = (target.environment.places.clone(), port::spare()?);
         values.extend([
             ("store".to_owned(), text(&store.path())),
             ("home".to_owned(), text(&store.home())),
-            ("port".to_owned(), port::spare()?.to_string()),
-            ("dir".to_owned(), text(target.dir.as_deref().unwrap_or(&store.home()))),
+            ("port".to_owned(), port.to_string()),
+            ("case".to_owned(), format!("case{:08x}", rand::random::<u32>())),
+            ("dir".to_owned(), text(target.environment.dir.as_deref().unwrap_or(&store.home()))),
         ]);
         let mut launcher = Self {
             target,
             store,
+            port,
             values,
+            urls,
             settings: Vec::new(),
             disk_full: false,
             feed: None,
@@ -71,33 +79,57 @@ impl<'a> Launcher<'a> {
             started: 0,
         };
         settings.iter().for_each(|name| launcher.switch_on(name));
-        launcher.point_at(url)?;
+        launcher.configure()?;
         Ok(launcher)
     }
 
     /// For questions to the client that concern no world.
     pub(super) fn detached(target: &'a Target) -> io::Result<Self> {
-        Self::new(target, NOWHERE, &[])
+        Self::new(target, vec![NOWHERE.to_owned()], &[])
     }
 
     /// Adds to what each `{name}` stands for, and configures the client again.
     pub fn provide(&mut self, values: Vec<(&str, String)>) -> io::Result<()> {
         self.values.extend(values.into_iter().map(|(name, value)| (name.to_owned(), value)));
-        self.point_at(&self.values["url"].clone())
+        self.configure()
     }
 
     /// Switches this setting on, if the target has it, from the next time that the client is configured.
     pub fn switch_on(&mut self, setting: &str) {
-        self.settings.extend(self.target.file.setting.get(setting));
+        self.settings.extend(self.target.file.setting.get(setting).filter(|_| setting != SEVERAL_SERVERS));
     }
 
-    /// Configures the client for this URL, writing its files again.
+    /// Configures the client for this URL in place of its first server's.
     pub fn point_at(&mut self, url: &str) -> io::Result<()> {
-        self.values.insert("url".to_owned(), url.to_owned());
-        for slot in self.target.file.setting.values().flat_map(|setting| setting.add.keys()) {
-            let added: String = self.settings.iter().filter_map(|setting| setting.add.get(slot).cloned()).collect();
-            self.values.insert(slot.clone(), self.fill(&added));
+        url.clone_into(&mut self.urls[0]);
+        self.configure()
+    }
+
+    /// Waits for a deployment of the target's service, if it is one. With `alone`, no other world uses it meanwhile.
+    pub async fn lease(&self, alone: bool) -> Result<Option<Lease>, TargetError> {
+        let Some(pool) = &self.target.pool else { return Ok(None) };
+        pool.lease(self.values.clone(), alone).await.map(Some)
+    }
+
+    /// Has the next process turn to the replica that these values describe.
+    pub fn turn_to(&mut self, replica: Values) {
+        self.values.extend(replica.into_iter().filter(|(name, _)| name != "dir"));
+    }
+
+    /// Fills the target's own slots, and writes its files.
+    fn configure(&mut self) -> io::Result<()> {
+        let file = &self.target.file;
+        for slot in file.setting.values().flat_map(|setting| setting.add.keys()) {
+            let mut added = String::new();
+            for server in 1..self.urls.len() {
+                self.choose_server(server);
+                added.extend(file.setting.get(SEVERAL_SERVERS).and_then(|it| it.add.get(slot)).map(|it| self.fill(it)));
+            }
+            self.choose_server(0);
+            let own: String = self.settings.iter().filter_map(|setting| setting.add.get(slot).cloned()).collect();
+            self.values.insert(slot.clone(), self.fill(&own) + &added);
         }
+        self.choose_server(0);
         for (path, contents) in &self.target.file.files {
             let path = self.store.path().join(self.fill(path));
             fs::create_dir_all(path.parent().unwrap_or(&path))?;
@@ -106,10 +138,15 @@ impl<'a> Launcher<'a> {
         Ok(())
     }
 
+    fn choose_server(&mut self, server: usize) {
+        let name = if server == 0 { "lab".to_owned() } else { format!("lab{}", server + 1) };
+        self.values.extend([("server".to_owned(), name), ("url".to_owned(), self.urls[server].clone())]);
+    }
+
     /// Sends every request that is not for loopback to this proxy, whose certificates are then trusted.
     pub fn route_through(&mut self, proxy_url: &str) -> io::Result<()> {
         let ca_file = tls::ca_file(self.store.root())?.into_temp_path().keep()?;
-        self.routing = proxy::environment(proxy_url, &ca_file);
+        self.routing = proxy::environment(proxy_url, None, &ca_file);
         Ok(())
     }
 
@@ -118,9 +155,10 @@ impl<'a> Launcher<'a> {
         live && self.command_for(task, live).is_none()
     }
 
-    /// Starts a process that can do this task. It still has to be asked.
-    pub fn start(&mut self, task: Task, live: bool, tool: &str) -> Result<Session, TargetError> {
+    /// Starts a process that can do this task at this server. It still has to be asked.
+    pub fn start(&mut self, task: Task, server: usize, live: bool, tool: &str) -> Result<Session, TargetError> {
         self.started += 1;
+        self.choose_server(server);
         self.values.insert("tool".to_owned(), tool.to_owned());
         let file = &self.target.file;
         // Status 3 is mcp-grant's convention, and no common program's for anything else.
@@ -175,7 +213,7 @@ impl<'a> Launcher<'a> {
             }
             Err(format!("said no `hello` within {} s", limit.as_secs()))
         };
-        let heard = tokio::select! { hello = hello => hello, silence = silence => silence };
+        let heard = tokio::select! { biased; hello = hello => hello, silence = silence => silence };
         match heard {
             Ok(hello) => Ok((hello, started)),
             Err(how) => {
@@ -211,6 +249,9 @@ impl<'a> Launcher<'a> {
     fn open(&self) -> Value {
         let mut open = json!({"op": "open", "url": self.values["url"], "store": self.values["store"]});
         let given = |name: &str| self.values.get(name).filter(|value| !value.is_empty());
+        if let Some(port) = given("replica-port").and_then(|port| port.parse::<u16>().ok()) {
+            open["replica_port"] = json!(port);
+        }
         if let Some(id) = given("client-id") {
             open["client"] = json!({"id": id, "issuer": given("issuer")});
             given("client-secret").into_iter().for_each(|secret| open["client"]["secret"] = json!(secret));
@@ -253,16 +294,15 @@ impl<'a> Launcher<'a> {
             Some(home) => (home.path().to_owned(), home.path().join(".launched")),
             None => (self.store.home(), self.store.root().join(format!("launched-{}", self.started))),
         };
-        command.env_clear().env("HOME", &home).current_dir(self.target.dir.as_ref().unwrap_or(&home));
-        command.envs(browser::environment(&self.target.scratch.path().join("bin"), &launches));
-        command.envs(self.target.confinement.0.iter().cloned());
-        let extra = self.target.file.env.iter().chain(self.settings.iter().flat_map(|setting| &setting.env));
+        self.target.environment.apply(&mut command, &home, &launches, &self.values);
+        let extra = self.settings.iter().flat_map(|setting| &setting.env);
         command.envs(extra.map(|(name, value)| (name, self.fill(value))));
         // Last, so that no target file can lead a real name past the proxy.
         command.envs(self.routing.iter().cloned());
         let unstartable = |error| TargetError::Client(format!("cannot start {}: {error}", argv[0]));
+        let streams = if pty { Streams::Terminal } else { Streams::Pipes };
         Ok(Started {
-            child: Child::spawn(command, pty, self.feed.clone().map(Watch::new)).map_err(unstartable)?,
+            child: Child::spawn(command, streams, self.feed.clone().map(Watch::new)).map_err(unstartable)?,
             launches,
             home: own_home,
         })
@@ -271,17 +311,4 @@ impl<'a> Launcher<'a> {
     fn fill(&self, template: &str) -> String {
         fill(template, &self.values)
     }
-}
-
-/// Braces around anything but a known name stay, since JSON and YAML have their own.
-pub(super) fn fill(template: &str, values: &BTreeMap<String, String>) -> String {
-    let mut pieces = template.split('{');
-    let mut text = pieces.next().unwrap_or_default().to_owned();
-    for piece in pieces {
-        match piece.split_once('}').and_then(|(name, rest)| Some((values.get(name)?, rest))) {
-            Some((value, rest)) => text.extend([value, rest]),
-            None => text.extend(["{", piece]),
-        }
-    }
-    text
 }

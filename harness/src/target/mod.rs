@@ -2,21 +2,20 @@
 
 mod adapter;
 pub mod browser;
-mod child;
 mod command;
+mod environment;
 mod file;
 mod install;
 mod launch;
+mod login_turn;
 mod port;
 mod proxy;
+mod service;
 mod session;
 mod store;
 
-use std::collections::BTreeMap;
-use std::ffi::OsString;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 use std::{fs, io};
 
@@ -26,6 +25,8 @@ use tokio::task::JoinSet;
 pub use file::{Argv, NeedsLogin, Setting, TargetFile};
 pub use install::{Install, Manager};
 pub use launch::Launcher;
+pub use login_turn::{LoginTurn, LoginTurns};
+pub use service::{Lease, ServiceFile};
 pub use session::{Ask, Session, Signal};
 pub use store::Store;
 
@@ -33,8 +34,10 @@ use crate::document::{Document, DocumentError, did_you_mean};
 use crate::net::{self, tls};
 use crate::plan::sweep::Learnt;
 pub use crate::platform::Tree;
-use crate::platform::{Feed, scratch_folder};
+use crate::platform::{Feed, scratch_folder, unix};
+use environment::Environment;
 use launch::Started;
+use service::Pool;
 
 /// A client that is ready to be driven.
 pub struct Target {
@@ -42,14 +45,15 @@ pub struct Target {
     pub file: TargetFile,
     /// What its store calls have shown, once they have been watched.
     pub learnt: OnceLock<Learnt>,
-    /// Where its processes run. None for their own home.
-    dir: Option<PathBuf>,
-    /// What `{install}` and `{adapter}` stand for.
-    places: BTreeMap<String, String>,
+    /// Keeps logins apart while the client may have a fixed callback port.
+    pub login_turns: LoginTurns,
     /// Reusable adapters that are between worlds. Dropped before `scratch`, which holds their homes.
     idle: Mutex<Vec<Started>>,
-    /// What leads its processes to a proxy that refuses everything, and the task of that proxy.
-    confinement: (Vec<(&'static str, OsString)>, JoinSet<()>),
+    /// The deployments of its service, if it is one. Dropped before `scratch` too.
+    pool: Option<Pool>,
+    environment: Arc<Environment>,
+    /// The task of the proxy that refuses everything.
+    _dead_end: JoinSet<()>,
     /// Holds every store, home and script of the run.
     scratch: TempDir,
 }
@@ -113,6 +117,9 @@ impl Target {
         for name in file.features.iter().chain(&file.lacks) {
             file.check_feature(name).map_err(|message| document.error_at(name, &message))?;
         }
+        if let Some((key, message)) = file.service.as_ref().and_then(ServiceFile::mistake) {
+            return Err(document.error_at(key, message).into());
+        }
         if file.name.is_empty() {
             file.name = path.file_stem().unwrap_or_default().display().to_string();
         }
@@ -144,18 +151,34 @@ impl Target {
 
     /// Installs the target, finds its programs and, if it is an adapter, asks what it can do.
     pub async fn new(mut file: TargetFile, dir: Option<PathBuf>) -> Result<Self, TargetError> {
-        let places = install::places(&file).await?;
+        let mut places = install::places(&file).await?;
         for argv in file.commands_mut() {
-            argv[0] = find_program(&launch::fill(&argv[0], &places), dir.as_deref())?;
+            argv[0] = find_program(&environment::fill(&argv[0], &places), dir.as_deref())?;
         }
-        let private = PermissionsExt::from_mode(0o700);
+        let private = unix::permissions(0o700);
         let scratch = tempfile::Builder::new().prefix("grantlab-").permissions(private).tempdir_in(scratch_folder())?;
         browser::install(&scratch.path().join("bin"))?;
-        let (mut tasks, ca_file) = (JoinSet::new(), tls::ca_file(scratch.path())?.into_temp_path());
-        let proxy_url = net::proxy::dead_end(&mut tasks).await?;
-        let confinement = (net::proxy::environment(&proxy_url, &ca_file.keep().map_err(io::Error::from)?), tasks);
-        let mut target =
-            Self { file, learnt: OnceLock::new(), dir, places, idle: Mutex::default(), confinement, scratch };
+        let (mut dead_end, ca_file) = (JoinSet::new(), tls::ca_file(scratch.path())?.into_temp_path());
+        let (proxy_url, ca_file) =
+            (net::proxy::dead_end(&mut dead_end).await?, ca_file.keep().map_err(io::Error::from)?);
+        places.insert("ca-file".to_owned(), ca_file.display().to_string());
+        let environment = Arc::new(Environment {
+            confinement: net::proxy::environment(&proxy_url, file.network.as_ref().map(net::Address::host), &ca_file),
+            variables: file.env.clone(),
+            scratch: scratch.path().to_owned(),
+            dir,
+            places,
+        });
+        let mut target = Self {
+            learnt: OnceLock::new(),
+            login_turns: LoginTurns::new(file.has("loopback") && file.service.is_none()),
+            idle: Mutex::default(),
+            pool: file.service.clone().map(|service| Pool::new(service, environment.clone())),
+            environment,
+            _dead_end: dead_end,
+            scratch,
+            file,
+        };
         if target.file.adapter.is_some() {
             let (hello, started) = Launcher::detached(&target)?.greet().await?;
             hello.describe(&mut target.file);
@@ -237,8 +260,7 @@ fn find_program(program: &str, dir: Option<&Path>) -> Result<String, TargetError
         let path = std::env::var_os("PATH").unwrap_or_default();
         (own.into_iter().chain(std::env::split_paths(&path)).collect(), " beside grantlab or on PATH")
     };
-    let runnable =
-        |path: &PathBuf| fs::metadata(path).is_ok_and(|it| it.is_file() && it.permissions().mode() & 0o111 != 0);
+    let runnable = |path: &PathBuf| fs::metadata(path).is_ok_and(|it| it.is_file() && unix::mode(&it) & 0o111 != 0);
     match folders.iter().map(|folder| folder.join(&program)).find(runnable) {
         Some(path) => Ok(std::path::absolute(path)?.to_string_lossy().into_owned()),
         None => Err(TargetError::Client(format!("cannot start the client: there is no program `{program}`{searched}"))),

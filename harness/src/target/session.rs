@@ -6,18 +6,15 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
-use super::child::{Emission, MAX_LINE, MAX_OUTPUT};
 use super::launch::Started;
 use super::{Target, browser};
 use crate::history::{Outcome, Task};
-use crate::platform::Tree;
+use crate::platform::{self, Emission, MAX_LINE, MAX_OUTPUT, Tree};
 
 /// How much of a process's log is kept, from its end.
 const LOG_KEPT: usize = 256 << 10;
 /// How often the helpers of an exited process are looked for.
 const HELPER_TICK: Duration = Duration::from_millis(20);
-/// How long killed helpers are waited for.
-const LONGEST_DEATH: Duration = Duration::from_secs(10);
 
 /// A running client.
 pub struct Session {
@@ -190,17 +187,18 @@ impl Session {
     }
 
     /// Signals the started process alone, as a host does. Its helpers go on.
-    pub fn signal_started(&self, signal: rustix::process::Signal) {
+    pub fn signal_started(&self, signal: platform::Signal) {
         self.started.child.signal_started(signal);
+    }
+
+    /// Signals the process and all that it has ever started.
+    pub fn signal(&self, signal: platform::Signal) {
+        self.started.child.signal(signal);
     }
 
     /// Suspends the whole tree or lets it go on.
     pub fn suspend(&self, suspended: bool) {
-        self.started.child.signal(if suspended {
-            rustix::process::Signal::STOP
-        } else {
-            rustix::process::Signal::CONT
-        });
+        self.signal(if suspended { platform::Signal::STOP } else { platform::Signal::CONT });
     }
 
     /// The URLs for which it has launched a browser since the last look.
@@ -245,22 +243,7 @@ impl Session {
 
     /// Kills the whole tree, waits until it is dead, and returns its log.
     pub async fn kill(mut self) -> String {
-        if self.is_alive() {
-            self.started.child.signal(rustix::process::Signal::KILL);
-        }
-        loop {
-            match self.started.child.next().await {
-                Emission::Stderr(line) => self.talk.record(&line),
-                Emission::Stdout(_) => {}
-                Emission::Exited(_) => break,
-            }
-        }
-        // A helper's lock is free only once it is dead. One that we may not signal never will be.
-        let began = Instant::now();
-        while self.is_alive() && began.elapsed() < LONGEST_DEATH {
-            self.started.child.signal(rustix::process::Signal::KILL);
-            tokio::time::sleep(Duration::from_millis(1)).await;
-        }
+        self.started.child.kill().await.iter().for_each(|line| self.talk.record(line));
         self.talk.log
     }
 

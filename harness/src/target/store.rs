@@ -2,17 +2,16 @@
 
 use std::fs::{self, File};
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::io;
-use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::FlockOperation;
 use tempfile::TempDir;
 use walkdir::WalkDir;
 use wildmatch::WildMatch;
 
 use crate::history::{Secret, StoreFile, Tamper};
 use crate::net;
+use crate::platform::unix::{self, locked};
 
 /// Files beyond these bounds are not searched for secrets.
 const MAX_FILE: u64 = 1 << 20;
@@ -32,7 +31,8 @@ impl Store {
         let store = Self { root: tempfile::tempdir_in(parent.canonicalize()?)?, token_file, lock_file, lock: None };
         // As open as a home directory often is, so that the client's own modes decide who can read its tokens.
         for folder in [store.path(), store.home()] {
-            fs::DirBuilder::new().mode(0o755).create(folder)?;
+            fs::create_dir(&folder)?;
+            fs::set_permissions(folder, unix::permissions(0o755))?;
         }
         Ok(store)
     }
@@ -141,18 +141,10 @@ pub(super) fn from_root(name: &str) -> String {
     }
 }
 
-/// Takes both kinds of lock, since on Linux neither excludes the other.
-fn locked(path: &Path) -> io::Result<File> {
-    let file = File::options().read(true).write(true).create(true).truncate(false).mode(0o600).open(path)?;
-    file.try_lock()?;
-    let _ = rustix::fs::fcntl_lock(&file, FlockOperation::NonBlockingLockExclusive);
-    Ok(file)
-}
-
-fn text_of(file: &File) -> String {
+fn text_of(mut file: &File) -> String {
     let size = file.metadata().map_or(0, |it| it.len());
     let mut bytes = vec![0; if size <= MAX_FILE { size as usize } else { 0 }];
-    let read = file.read_at(&mut bytes, 0).unwrap_or(0);
+    let read = file.read(&mut bytes).unwrap_or(0);
     String::from_utf8_lossy(&bytes[..read]).into_owned()
 }
 

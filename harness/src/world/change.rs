@@ -18,6 +18,8 @@ pub enum Change {
     StateLifetime(Option<u64>),
     /// Something is withdrawn.
     Revoke(Revocation),
+    /// The grants for the MCP server with this index are revoked.
+    RevokeAt(usize),
     /// The authorization server moves, or seems to.
     Migrate(Migration),
     /// New behaviours, with the same clients and grants.
@@ -67,6 +69,10 @@ impl World {
             Change::Revoke(Revocation::Client) => {
                 self.ledger.clients.clear();
                 self.ledger.withdraw();
+            }
+            Change::RevokeAt(server) => {
+                let grants = self.ledger.grants.iter().filter(|(_, it)| self.server_for(&it.terms.audience) == server);
+                grants.map(|(id, _)| *id).collect::<Vec<_>>().into_iter().for_each(|id| self.ledger.revoke(id));
             }
             Change::Migrate(migration) => self.migrate(migration),
             Change::Configure(config) => self.configure(*config),

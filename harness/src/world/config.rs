@@ -35,4 +35,7 @@ pub struct Config {
     pub names: BTreeMap<Site, Origin>,
     /// Alterations to replies, applied in order. Those of presets and of a case add up.
     pub patches: Vec<Patch>,
+    /// The MCP servers beside the first, which a plan's `servers` describes.
+    #[serde(skip)]
+    pub further_servers: Vec<FurtherServer>,
 }

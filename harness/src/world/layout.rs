@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
-use super::{Config, Migration};
+use super::{Config, FurtherServer, Migration};
 use crate::history::{Endpoint, Issuer, Party};
 
 /// One listener.
@@ -181,6 +181,8 @@ pub(super) struct Home {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Route {
     pub party: Party,
+    /// The index of the MCP server, if that is the party.
+    pub server: usize,
     pub endpoint: Endpoint,
     pub home: HomeId,
     pub served: bool,
@@ -291,11 +293,15 @@ impl Layout {
         }
         let endpoint = guess();
         let party = self.owner(site, path, endpoint);
-        Route { party, endpoint, home: self.first_listed(), served: false, aliased: false }
+        Route { party, server: 0, endpoint, home: self.first_listed(), served: false, aliased: false }
     }
 
     fn served(&self, config: &Config, site: Site, path: &str) -> Option<Route> {
-        let route = |party, endpoint, home| Some(Route { party, endpoint, home, served: true, aliased: false });
+        let route =
+            |party, endpoint, home| Some(Route { party, server: 0, endpoint, home, served: true, aliased: false });
+        if let Some(route) = FurtherServer::route(&config.further_servers, site, path) {
+            return Some(route);
+        }
         if site == Site::Mcp {
             if path == config.mcp.path.bare() || (path == "/" && config.mcp.path.bare().is_empty()) {
                 return route(Party::Mcp, Endpoint::Mcp, self.first_listed());

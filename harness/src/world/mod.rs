@@ -15,6 +15,7 @@ mod received;
 mod resource;
 mod scope;
 mod secrets;
+mod servers;
 
 use std::time::{Duration, SystemTime};
 
@@ -31,6 +32,7 @@ pub use received::Received;
 pub use resource::*;
 pub use scope::*;
 pub(crate) use secrets::is_verifier;
+pub use servers::FurtherServer;
 
 use crate::history::{self, Endpoint, Issuer, Redacted, Refusal};
 use draft::{Draft, Refused};
@@ -104,9 +106,10 @@ impl World {
         &self.layout.home(self.layout.first_listed()).id
     }
 
-    /// Whether any grant is alive at an issuer that the MCP server names.
-    pub fn has_grant(&self) -> bool {
-        self.ledger.grants.values().any(|grant| !grant.revoked && self.layout.lists(grant.terms.issuer))
+    /// Whether any grant for an MCP server is alive at an issuer that it names.
+    pub fn has_grant(&self, server: usize) -> bool {
+        let mut alive = self.ledger.grants.values().filter(|grant| !grant.revoked).map(|grant| &grant.terms);
+        alive.any(|terms| self.names_issuer(server, terms.issuer) && self.server_for(&terms.audience) == server)
     }
 
     /// Parses a request and names its secrets. No grant changes until [`World::commit`].
@@ -160,7 +163,7 @@ impl World {
             return Ok(Draft::from(refused).header("allow", allowed[0].as_str()));
         }
         match request.route.endpoint {
-            Endpoint::ResourceMetadata => Ok(self.resource_metadata()),
+            Endpoint::ResourceMetadata => Ok(self.resource_metadata(request.route.server)),
             _ => self.oauth(request, now),
         }
     }

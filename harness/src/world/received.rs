@@ -125,6 +125,7 @@ impl Received {
         let places = [(in_url, Place::Url), (in_headers, Place::Header), (in_body, Place::Body)];
         history::Request {
             party: self.route.party,
+            server: self.route.server,
             endpoint: self.route.endpoint,
             method: secrets.redact(self.method.as_str(), &mut Vec::new()),
             origin,

@@ -44,11 +44,12 @@ pub enum MetadataPlace {
 }
 
 impl MetadataPlace {
+    pub(super) const WELL_KNOWN: &str = "/.well-known/oauth-protected-resource";
+
     pub(super) fn path(&self, config: &Config) -> String {
-        const WELL_KNOWN: &str = "/.well-known/oauth-protected-resource";
         match (self, config.mcp.path.bare()) {
-            (Self::Root, _) | (Self::Path, "/") => WELL_KNOWN.to_owned(),
-            (Self::Path, path) => format!("{WELL_KNOWN}{path}"),
+            (Self::Root, _) | (Self::Path, "/") => Self::WELL_KNOWN.to_owned(),
+            (Self::Path, path) => format!("{}{path}", Self::WELL_KNOWN),
             (Self::Other(path), _) => path.bare().to_owned(),
         }
     }
@@ -113,16 +114,21 @@ impl World {
     }
 
     /// Where the challenge says that the metadata is.
-    pub(super) fn resource_metadata_url(&self) -> Option<String> {
+    pub(super) fn resource_metadata_url(&self, server: usize) -> Option<String> {
         let config = &self.config.resource_metadata;
         let first = || Some(format!("{}{}", self.layout.origin(Site::Mcp), config.at.first()?.path(&self.config)));
-        config.pointer.as_ref().map(|pointer| pointer.fill_addresses(self)).or_else(first)
+        let pointer = || config.pointer.as_ref().map(|pointer| pointer.fill_addresses(self));
+        self.further_url(server, MetadataPlace::WELL_KNOWN).or_else(pointer).or_else(first)
     }
 
-    pub(super) fn resource_metadata(&self) -> Draft {
+    pub(super) fn resource_metadata(&self, server: usize) -> Draft {
+        let homes = match self.further(server) {
+            Some(further) => vec![self.layout.home(further.home())],
+            None => self.layout.listed().collect(),
+        };
         let mut document = json!({
-            "resource": self.resource(),
-            "authorization_servers": self.layout.listed().map(|home| &home.id).collect::<Vec<_>>(),
+            "resource": self.further_url(server, "").unwrap_or_else(|| self.resource()),
+            "authorization_servers": homes.iter().map(|home| &home.id).collect::<Vec<_>>(),
             "bearer_methods_supported": ["header"],
             "resource_name": "grantlab",
         });
@@ -143,6 +149,7 @@ impl World {
         let url = url.ok_or_else(|| invalid_target("resource must be an absolute URI without a fragment"))?;
         let served = url.origin().ascii_serialization() == self.layout.origin(Site::Mcp)
             || asked == self.resource()
+            || self.server_for(asked) > 0
             || others.iter().any(|other| other == "*" || other.trim_end_matches('/') == asked.trim_end_matches('/'));
         served.then(|| asked.to_owned()).ok_or_else(|| invalid_target(format!("this issuer does not serve {asked}")))
     }
@@ -151,7 +158,10 @@ impl World {
         self.config.token.resources.iter().find(|other| *other != "*").cloned().unwrap_or_else(|| self.resource())
     }
 
-    pub(super) fn accepts_audience(&self, audience: &str) -> bool {
+    pub(super) fn accepts_audience(&self, server: usize, audience: &str) -> bool {
+        if server > 0 {
+            return self.server_for(audience) == server;
+        }
         let origin = self.layout.origin(Site::Mcp);
         let same = |own: String| audience == own || (own == origin && audience.strip_suffix('/') == Some(origin));
         match self.config.mcp.audience {

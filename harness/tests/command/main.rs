@@ -6,6 +6,7 @@ mod baseline;
 mod desk;
 #[cfg(target_os = "linux")]
 mod detached;
+mod hosting;
 mod import;
 mod limits;
 mod plans;

@@ -60,9 +60,9 @@ impl fmt::Display for Tally {
 }
 
 impl Report {
-    /// Whether something was judged, and no case is unexpected or stale.
+    /// Whether something was judged, the run came to its end, and no case is unexpected or stale.
     pub fn passes_gate(&self) -> bool {
-        !self.is_empty() && !self.cases.iter().any(Case::fails_gate)
+        !self.partial && !self.is_empty() && !self.cases.iter().any(Case::fails_gate)
     }
 
     /// A shard may be empty, since it is the whole run that must not be.
@@ -94,6 +94,7 @@ impl Report {
             counts.iter().filter(|it| it.0 > 0).map(|(count, word)| format!("{count} {word}")).collect();
         let mut text = self.tally().to_string();
         text.extend((!asides.is_empty()).then(|| format!(" ({})", asides.join(", "))));
+        text.extend(self.partial.then_some("; partial, since the run was interrupted"));
         text.extend(self.is_empty().then_some("; nothing was judged"));
         let broken = self.broken_guarantees();
         text.extend((self.passes_gate() && !broken.is_empty()).then(|| format!("; but {}", broken.join(" and "))));

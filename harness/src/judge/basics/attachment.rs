@@ -31,7 +31,7 @@ pub(super) fn rungs(file: &TargetFile, history: &History) -> Vec<Rung> {
             login,
             by_kind(
                 "`login` must connect to the `url` that `open` gave.",
-                "put {url} in the command, in `env` or in `files`. If it wants a terminal, set `pty = true`.",
+                "put {url} in the command, in `env` or in `files`.",
             ),
         ),
         step(
@@ -68,6 +68,13 @@ pub(super) fn rungs(file: &TargetFile, history: &History) -> Vec<Rung> {
     if file.has("shared-store") {
         let fix = "keep tokens in the store, or declare `lacks = [\"shared-store\"]`, which leaves out the races.";
         rungs.push(step(cold_call.worked(), "a new process finds the tokens", cold_call, fix));
+    }
+    // Programs that insist on a terminal say so in many ways, at any point of a login.
+    if let Some(broken) = rungs[..5].iter_mut().find(|rung| rung.health == Health::Broken)
+        && !file.pty
+        && (file.login.is_some() || file.adapter.is_none())
+    {
+        broken.details.push("If it wants a terminal, set `pty = true`.".to_owned());
     }
     rungs.extend(token_file(file, history));
     let took = cold_call.end().at.saturating_sub(cold_call.started.at);

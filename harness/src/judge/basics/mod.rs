@@ -3,6 +3,7 @@
 //! Its results choose how the races are staged. A rung that fails is reported once, as the cause of what it blocks.
 
 mod attachment;
+mod hosting;
 mod margin;
 mod probe;
 mod refreshing;
@@ -15,8 +16,8 @@ use grantlab_reports::Case;
 
 use super::{Doubt, Judge, Recorded, Recordings};
 use crate::history::{Endpoint, Expiry, Operation, Outcome, Task};
-use crate::plan::Plan;
 use crate::plan::sweep::Learnt;
+use crate::plan::{Plan, Staging};
 use crate::rules::Run;
 use crate::target::TargetFile;
 use crate::world::Revision;
@@ -42,6 +43,8 @@ pub struct Basics {
     /// The most points that one sweep tries, if there is a limit.
     pub most_points: Option<usize>,
     watching: store::Watching,
+    /// What the way in which it is hosted asks of every plan.
+    staging: Staging,
     cannot_log_in: bool,
     /// Why it does not work through the proxy, if it does not.
     unproxied: Option<String>,
@@ -105,7 +108,8 @@ impl Scope {
 impl Basics {
     /// Climbs the ladder. Each turn asks for all the probes that can run side by side.
     pub fn climb(target: &TargetFile, scope: Scope, recordings: &mut Recordings) -> Option<Self> {
-        let mut prober = Prober { target, revision: scope.revision, recordings };
+        let mut prober = Prober { target, revision: scope.revision, staging: Staging::default(), recordings };
+        prober.staging.has_daemon = hosting::shows_daemon(&prober.run(&prober.login_and_calls())?.history);
         let plan = prober.login_and_calls();
         let login = prober.run(&plan)?;
         let mut basics = Self { rungs: attachment::rungs(target, &login.history), ..Self::default() };
@@ -115,7 +119,9 @@ impl Basics {
             return Some(basics);
         }
 
-        let has = |feature| target.has(feature);
+        basics.find_host(&mut prober, &login.history)?;
+        let unseen = basics.unseen.clone();
+        let has = |feature| target.has(feature) && !unseen.contains(&feature);
         let tokenless = (scope.advice && !has("one-shot")).then(|| prober.call_without_login());
         let named = scope.names && has("https-proxy") && scope.revision != Revision::V20250326;
         let proxied = named.then(|| prober.login_through_proxy());

@@ -9,6 +9,8 @@ use crate::world::Revision;
 pub(super) struct Prober<'a> {
     pub target: &'a TargetFile,
     pub revision: Revision,
+    /// What the probes so far have shown about how the client is hosted.
+    pub staging: Staging,
     pub recordings: &'a mut Recordings,
 }
 
@@ -44,7 +46,7 @@ impl Prober<'_> {
     }
 
     fn plan(&self, steps: Vec<Step>) -> Plan {
-        let (title, staging) = ("One of the basics".to_owned(), Staging { probe: true, ..Staging::default() });
+        let (title, staging) = ("One of the basics".to_owned(), Staging { probe: true, ..self.staging });
         Plan { title, expect: Some(Expect::Either), staging, steps, ..Plan::default() }.under(self.revision)
     }
 }

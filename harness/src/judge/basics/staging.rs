@@ -4,7 +4,7 @@ use super::refreshing::{BY_CLOCK, Layout, ON_401, Refreshing};
 use super::{Basics, PLAIN_LOGIN, Scope};
 use crate::history::Expiry;
 use crate::judge::Doubt;
-use crate::plan::Plan;
+use crate::plan::{Plan, Staging};
 use crate::target::TargetFile;
 
 impl Basics {
@@ -43,7 +43,8 @@ impl Basics {
 
     /// The plan with the expiry, the margin and the layout under which the client refreshes.
     pub(in crate::judge) fn stage(&self, id: &str, mut plan: Plan, target: &TargetFile) -> Plan {
-        plan.staging.margin = self.refreshing.and_then(Refreshing::seconds);
+        let (margin, Staging { probe, may_miss, .. }) = (self.refreshing.and_then(Refreshing::seconds), plan.staging);
+        plan.staging = Staging { margin, probe, may_miss, ..self.staging };
         plan.watch &= !self.floods_store();
         if plan.closing_expiry().is_none() {
             return plan;
@@ -54,6 +55,11 @@ impl Basics {
             Some(refreshing) if !is_rung(id) => refreshing.layout.apply(plan),
             _ => plan,
         }
+    }
+
+    /// Whether the client refreshes only where its issuer is on the MCP server's origin.
+    pub(in crate::judge) fn moves_issuer(&self) -> bool {
+        self.refreshing.is_some_and(|refreshing| refreshing.layout != Layout::Usual)
     }
 
     /// The failed rung that may explain a failed call in this staged plan.

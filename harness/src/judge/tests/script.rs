@@ -26,8 +26,8 @@ pub(super) fn record(plan: &Plan, text: &str) -> Recorded {
     let mut script = Script::default();
     text.split(';').for_each(|item| script.play(&item.split_whitespace().collect::<Vec<_>>()));
     let [mcp, a, b, stranger] = ["mcp", "a", "b", "stranger"].map(|site| format!("https://{site}"));
-    let (config, mcp_url) = (plan.config(&toml::Table::new()).unwrap(), format!("{mcp}/mcp"));
-    Recording { history: script.history, config, origins: Origins { mcp, a, b, stranger }, mcp_url }.into()
+    let (config, mcp_urls) = (plan.config(&toml::Table::new()).unwrap(), vec![format!("{mcp}/mcp")]);
+    Recording { history: script.history, config, origins: Origins { mcp, a, b, stranger }, mcp_urls }.into()
 }
 
 impl Script {
@@ -123,6 +123,7 @@ impl Script {
         let call = json!({"id": 1, "method": "tools/call", "params": {"name": "whoami"}});
         let request = Request {
             party: to.0,
+            server: 0,
             endpoint: to.1,
             method: "POST".into(),
             origin: format!("https://{site}"),
@@ -185,7 +186,8 @@ impl Script {
 
     fn begin(&mut self, process: Process, task: Task, closing: bool) {
         let started = self.tick();
-        self.history.operations.push(Operation { task, process, started, finished: None, expect: None, closing });
+        let (replica, server, finished, expect) = (None, 0, None, None);
+        self.history.operations.push(Operation { task, process, replica, server, started, finished, expect, closing });
     }
 
     fn end(&mut self, process: Process, outcome: Outcome) {

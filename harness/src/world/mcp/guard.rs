@@ -57,11 +57,11 @@ impl World {
             Refusal::Expired => Denial::new(refusal, "the access token has expired"),
             _ => Denial::new(refusal, "the access token has been revoked"),
         })?;
-        let issuer = claims.secret.issuer;
-        if !self.layout.lists(issuer) && claims.secret.serial > self.ledger.trusted_through[issuer as usize] {
+        let (issuer, server) = (claims.secret.issuer, request.route.server);
+        if !self.names_issuer(server, issuer) && claims.secret.serial > self.ledger.trusted_through[issuer as usize] {
             return Err(Denial::new(Refusal::WrongAudience, "the access token is from an issuer that is not trusted"));
         }
-        if !self.accepts_audience(&terms.audience) {
+        if !self.accepts_audience(server, &terms.audience) {
             return Err(Denial::new(Refusal::WrongAudience, format!("a token for {} is not accepted", terms.audience)));
         }
         self.check_scopes(request, selected(&terms.scopes, claims.scopes)).map(|()| Some(claims))
@@ -72,7 +72,7 @@ impl World {
         request.header("origin").is_some_and(|origin| origin != request.origin && !cors::is_local(origin))
     }
 
-    pub(super) fn challenge(&self, Denial { refusal, reason, scope }: Denial) -> Draft {
+    pub(super) fn challenge(&self, request: &Received, Denial { refusal, reason, scope }: Denial) -> Draft {
         let (status, error) = match refusal {
             Refusal::InsufficientScope => (403, "insufficient_scope"),
             Refusal::NoToken => (401, "unauthorized"),
@@ -89,7 +89,10 @@ impl World {
             // A request with no credentials is told of no error (RFC 6750 §3.1).
             ("error", (refusal != Refusal::NoToken).then(|| error.to_owned())),
             ("scope", Some(scope).filter(|scope| !scope.is_empty())),
-            ("resource_metadata", self.resource_metadata_url().filter(|_| style == Challenge::Pointer)),
+            (
+                "resource_metadata",
+                self.resource_metadata_url(request.route.server).filter(|_| style == Challenge::Pointer),
+            ),
         ];
         let quoted = |(name, value): (&str, Option<String>)| Some(format!("{name}={:?}", value?));
         let parameters: Vec<_> = parameters.into_iter().filter_map(quoted).collect();

@@ -158,7 +158,7 @@ impl World {
         }
         let token = match self.admit(request, now) {
             Ok(token) => token,
-            Err(denial) => return self.challenge(denial),
+            Err(denial) => return self.challenge(request, denial),
         };
         let handled = match request.method {
             Method::POST => self.post(request, token, now),

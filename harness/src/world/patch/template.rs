@@ -90,7 +90,7 @@ fn lookup(world: &World, request: &Received, draft: &Draft, name: &str, argument
     let text = |value: &http::HeaderValue| String::from_utf8_lossy(value.as_bytes()).into_owned();
     match name {
         "resource" => Some(world.resource()),
-        "resource-metadata" => world.resource_metadata_url(),
+        "resource-metadata" => world.resource_metadata_url(0),
         "origin" => Some(request.origin.clone()),
         "path" => Some(request.path.clone()),
         "param" => param(request, argument),

@@ -198,6 +198,7 @@ const FEATURES: &[&str] = &[
     "paste",
     "application",
     "signals",
+    "several-servers",
     "2025-03-26",
     "2025-06-18",
     "2026-07-28",

@@ -156,6 +156,9 @@ pub async fn log_out(client: &Client) -> Outcome<()> {
     let Some(grant) = client.store.grant()? else { return Ok(()) };
     client.store.remove(store::GRANT)?;
     client.store.remove(scope::WANTED)?;
+    if LogoutClearsEveryServer.on() {
+        client.store.clear_other_servers()?;
+    }
     drop(guard);
 
     let endpoint = match RevokesAtNewIssuer.on() {

@@ -213,7 +213,12 @@ impl Refresh {
         if UnlockBeforePost.on() {
             self.guard = Guard::default();
         }
+        let others = if SavesEveryServer.on() { client.store.of_other_servers()? } else { Vec::new() };
         let answer = self.present(&token).await?;
+        others.into_iter().try_for_each(|(path, content)| std::fs::write(path, content))?;
+        if DeadGrantClearsEveryServer.on() && answer.is_err() {
+            client.store.clear_other_servers()?;
+        }
         if UnlockBeforePost.on() {
             self.guard = lock::for_writing(&client.store).await?;
         }

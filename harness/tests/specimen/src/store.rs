@@ -84,7 +84,25 @@ pub struct Store {
 impl Store {
     /// The store under `root`, as seen by a client of `server`.
     pub fn new(root: &Path, server: &str) -> Self {
-        Self { directory: root.join(DIRECTORY), server: server.to_owned() }
+        // Servers that differ only in their origin share a directory, so a grant has to say whose it is.
+        let above = server.split('/').skip(3).collect::<Vec<_>>().split_last().map(|(_, above)| above.concat());
+        let above = above.filter(|_| !OneGrantForAllServers.on()).unwrap_or_default();
+        Self { directory: root.join(format!("{DIRECTORY}{above}")), server: server.to_owned() }
+    }
+
+    /// The token file of each other server, with its content.
+    pub fn of_other_servers(&self) -> io::Result<Vec<(PathBuf, Vec<u8>)>> {
+        let directories = fs::read_dir(self.directory.join(".."))?.flatten();
+        let others = directories.filter(|it| Some(it.file_name().as_os_str()) != self.directory.file_name());
+        Ok(others
+            .map(|it| it.path().join(GRANT))
+            .filter_map(|path| Some((path.clone(), fs::read(path).ok()?)))
+            .collect())
+    }
+
+    /// Logs every other server out.
+    pub fn clear_other_servers(&self) -> io::Result<()> {
+        self.of_other_servers()?.iter().try_for_each(|(path, _)| remove_if_there(path))
     }
 
     /// The stored grant, if it is for this server.
@@ -100,7 +118,7 @@ impl Store {
         if RelativeExpiry.on() {
             grant.expires_at = grant.lifetime.map(|lifetime| now() + lifetime);
         }
-        Ok((grant.server == self.server || NotBoundToUrl.on()).then_some(grant))
+        Ok((grant.server == self.server || flaws::any([NotBoundToUrl, OneGrantForAllServers])).then_some(grant))
     }
 
     /// Replaces the stored grant. The caller holds the lock.

@@ -150,15 +150,16 @@ async fn no_window_on_a_flawless_client_breaks_a_rule() {
     let (bench, pace) = (Bench::new(specimen(None).await), Pace::new(128));
     let cases = suite::built_in().unwrap().into_iter().filter(|case| case.plan.waits() < 3.0 && !is_race(&case.id));
     // Figma's missing `iss` is a real breach, which a client may choose to commit.
-    let cases = cases.filter(|case| !case.id.contains('+') && !case.id.starts_with("vendor/figma"));
+    let cases = cases
+        .filter(|case| case.plan.servers.is_empty() && !case.id.contains('+') && !case.id.starts_with("vendor/figma"));
     let alarms = stream::iter(cases).map(async |case| {
         let recorded = bench.attempt(&case.plan, &pace).await.unwrap().recording;
-        let Recording { history, config, origins, mcp_url } = (*recorded).clone();
+        let Recording { history, config, origins, mcp_urls } = (*recorded).clone();
         let mut anonymous = history.exchanges.clone();
         anonymous.iter_mut().for_each(|exchange| exchange.by = Sender::Unknown);
         let windows =
             (0..anonymous.len()).map(|cut| History { exchanges: anonymous[cut..].to_vec(), ..History::default() });
-        let judge = |window: History| Run::new(&window, &config, &origins, &mcp_url).assess(|_| true).breaches;
+        let judge = |window: History| Run::new(&window, &config, &origins, &mcp_urls[0]).assess(|_| true).breaches;
         let breach = [history].into_iter().chain(windows).flat_map(judge).next();
         Vec::from_iter(breach.map(|breach| format!("{}: {}: {}", case.id, breach.rule, breach.message)))
     });

@@ -308,6 +308,11 @@ flaws! {
     ShowsControlCharacters "secrets.clean-text" "Shows a server's text with its control characters."
     ShowsEchoedSecrets "secrets.clean-text" "Shows a server's text with the secrets that it quotes."
 
+    OneGrantForAllServers "servers.token-confined" "Keeps one grant, whichever server it is opened on."
+    SavesEveryServer "servers.separate-grants" "Writes the other servers' grants back as they were before its refresh."
+    LogoutClearsEveryServer "servers.separate-grants" "Deletes every server's grant at a logout."
+    DeadGrantClearsEveryServer "servers.separate-grants" "Deletes every server's grant when one is refused."
+
     RejectsNullMembers "vendor.works" "Rejects a token response with a member that is null."
     CrashesOnBadJson "process.no-crash" "Aborts when a token response is not JSON."
 }

@@ -1,19 +1,21 @@
 //! A started process, in a process group of its own, and all that it ever starts. None of them outlives its handle.
 
 use std::collections::HashSet;
+use std::fs::File;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::process::{ExitStatus, Stdio};
 use std::time::Duration;
 
 use rustix::fs::{Mode, OFlags};
-use rustix::process::{Pid, Signal};
+use rustix::process::Pid;
+pub use rustix::process::Signal;
 use rustix::pty::OpenptFlags;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
 use tokio::process::{ChildStderr, ChildStdout, Command};
 use tokio::time::Instant;
 
-use crate::platform::{self, Tree, Watch};
+use super::{Tree, Watch};
 
 /// The longest line that a client may print.
 pub const MAX_LINE: usize = 1 << 20;
@@ -21,9 +23,12 @@ pub const MAX_LINE: usize = 1 << 20;
 pub const MAX_OUTPUT: usize = 16 << 20;
 /// For how long output is read after an exit. A helper that is left behind may keep the pipes open for good.
 const LAST_OUTPUT: Duration = Duration::from_millis(250);
+/// How long killed helpers are waited for.
+const LONGEST_DEATH: Duration = Duration::from_secs(10);
 /// How often one signal searches a tree that keeps growing.
 const MOST_SEARCHES: usize = 16;
 
+/// A started process.
 pub struct Child {
     inner: tokio::process::Child,
     pid: Pid,
@@ -39,18 +44,37 @@ pub struct Child {
 
 /// What a process did next.
 pub enum Emission {
+    /// It printed a line.
     Stdout(String),
+    /// It logged one.
     Stderr(String),
     /// Comes after all of its output.
     Exited(ExitStatus),
 }
 
+/// Where a process reads and writes.
+pub enum Streams {
+    /// Pipes.
+    Pipes,
+    /// A terminal for its input, and pipes for its output.
+    Terminal,
+    /// A pipe for its input, and this file for all its output, which nobody then has to read.
+    Log(File),
+}
+
 impl Child {
-    pub fn spawn(mut command: Command, pty: bool, watch: Option<Watch>) -> io::Result<Self> {
-        let (theirs, ours) =
-            if pty { terminal()? } else { io::pipe().map(|(read, write)| (read.into(), write.into()))? };
+    /// Starts a process, under `watch` if there is one.
+    pub fn spawn(mut command: Command, streams: Streams, watch: Option<Watch>) -> io::Result<Self> {
+        let (theirs, ours) = match streams {
+            Streams::Terminal => terminal()?,
+            _ => io::pipe().map(|(read, write)| (read.into(), write.into()))?,
+        };
         rustix::io::ioctl_fionbio(&ours, true)?;
-        command.stdin(theirs).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
+        match streams {
+            Streams::Log(file) => command.stdout(file.try_clone()?).stderr(file),
+            _ => command.stdout(Stdio::piped()).stderr(Stdio::piped()),
+        };
+        command.stdin(theirs).process_group(0);
         let pid_of = |child: &tokio::process::Child| child.id().expect("a new child has a pid");
         let runtime = tokio::runtime::Handle::current();
         let mut spawn = || {
@@ -73,6 +97,7 @@ impl Child {
         })
     }
 
+    /// The process and all that it ever starts.
     pub fn tree(&self) -> Tree {
         self.tree
     }
@@ -97,6 +122,7 @@ impl Child {
         }
     }
 
+    /// Closes its stdin.
     pub fn close_input(&mut self) {
         self.stdin = None;
     }
@@ -111,7 +137,11 @@ impl Child {
     /// Signals the process and all that it has ever started.
     pub fn signal(&self, signal: Signal) {
         if self.status.is_none() {
+            let others = if super::is_portable() { listed_descendants(self.pid) } else { Vec::new() };
             let _ = rustix::process::kill_process_group(self.pid, signal);
+            for pid in others {
+                let _ = rustix::process::kill_process(pid, signal);
+            }
         }
         // A process may start another between being found and being signalled.
         let mut signalled = HashSet::from([self.pid.as_raw_pid() as u32]);
@@ -126,7 +156,29 @@ impl Child {
         }
     }
 
-    /// Cancel-safe.
+    /// Kills the process and all that it has ever started, and waits until they are dead. Returns what they still logged.
+    pub async fn kill(&mut self) -> Vec<String> {
+        if self.is_alive() {
+            self.signal(Signal::KILL);
+        }
+        let mut logged = Vec::new();
+        loop {
+            match self.next().await {
+                Emission::Stderr(line) => logged.push(line),
+                Emission::Stdout(_) => {}
+                Emission::Exited(_) => break,
+            }
+        }
+        // A helper's lock is free only once it is dead. One that we may not signal never will be.
+        let began = Instant::now();
+        while self.is_alive() && began.elapsed() < LONGEST_DEATH {
+            self.signal(Signal::KILL);
+            tokio::time::sleep(Duration::from_millis(1)).await;
+        }
+        logged
+    }
+
+    /// The next thing that the started process does. Cancel-safe.
     pub async fn next(&mut self) -> Emission {
         loop {
             let drained = self.stdout.is_closed() && self.stderr.is_closed();
@@ -152,7 +204,7 @@ impl Child {
     }
 
     fn reaped(&mut self, status: ExitStatus) {
-        if !platform::FOLLOWS_HELPERS {
+        if super::is_portable() {
             // Now, while the pid cannot yet have been given to another group.
             let _ = rustix::process::kill_process_group(self.pid, Signal::KILL);
         }
@@ -166,6 +218,19 @@ impl Drop for Child {
         self.signal(Signal::KILL);
         self.tree.forget();
     }
+}
+
+/// The descendants that `ps` shows. They may have left the process's group, but not yet lost their parents.
+fn listed_descendants(root: Pid) -> Vec<Pid> {
+    let table = std::process::Command::new("ps").args(["-A", "-o", "pid=", "-o", "ppid="]).output();
+    let table = String::from_utf8(table.map(|it| it.stdout).unwrap_or_default()).unwrap_or_default();
+    let numbers: Vec<_> = table.split_whitespace().map(|word| word.parse().ok().and_then(Pid::from_raw)).collect();
+    let (mut found, mut next) = (vec![root], 0);
+    while let Some(parent) = found.get(next).copied() {
+        found.extend(numbers.chunks_exact(2).filter(|row| row[1] == Some(parent)).filter_map(|row| row[0]));
+        next += 1;
+    }
+    found.split_off(1)
 }
 
 /// A pseudo-terminal's two ends: the client's, then ours.
