@@ -61,7 +61,7 @@ impl<'a> Login<'a> {
 
     fn at(lab: Lab, target: &'a Target) -> Result<Self> {
         let url = lab.handle.stage().world.mcp_url();
-        let launcher = Launcher::new(target, &url, &[])?;
+        let launcher = Launcher::new(target, vec![url.clone()], &[])?;
         Ok(Self { lab, url, store: launcher.store.path(), target, launcher })
     }
 
@@ -70,7 +70,7 @@ impl<'a> Login<'a> {
         const LOOK: Duration = Duration::from_millis(50);
 
         RUNTIME.block_on(async {
-            let mut session = self.launcher.start(Task::Login, false, "whoami")?;
+            let mut session = self.launcher.start(Task::Login, 0, false, "whoami")?;
             session.ask(Ask { id: 0, task: Task::Login, tool: "whoami".to_owned() });
             let mut has_visited = false;
             loop {
