@@ -4,7 +4,9 @@ mod basics;
 mod blame;
 mod evidence;
 mod excuses;
+mod hosting;
 mod script;
+mod servers;
 mod wire;
 
 use grantlab_reports::Case;

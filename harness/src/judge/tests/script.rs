@@ -20,13 +20,15 @@ struct Script {
     /// The process that each name stands for, until it ends.
     running: HashMap<Name, Process>,
     logins: u64,
+    plan: Plan,
 }
 
 pub(super) fn record(plan: &Plan, text: &str) -> Recorded {
-    let mut script = Script::default();
+    let mut script = Script { plan: plan.clone(), ..Script::default() };
     text.split(';').for_each(|item| script.play(&item.split_whitespace().collect::<Vec<_>>()));
     let [mcp, a, b, stranger] = ["mcp", "a", "b", "stranger"].map(|site| format!("https://{site}"));
-    let (config, mcp_urls) = (plan.config(&toml::Table::new()).unwrap(), vec![format!("{mcp}/mcp")]);
+    let (config, mcp_urls) =
+        (plan.config(&toml::Table::new()).unwrap(), vec![format!("{mcp}/mcp"); plan.servers.len() + 1]);
     Recording { history: script.history, config, origins: Origins { mcp, a, b, stranger }, mcp_urls }.into()
 }
 
@@ -50,6 +52,7 @@ impl Script {
             ["expire"] => self.note(Happening::Expired(Expiry::AtServer)),
             ["run-out"] => self.note(Happening::Expired(Expiry::ByClock)),
             ["revoke"] => self.note(Happening::Revoked(Revocation::Grant)),
+            ["revoke-at", server] => self.note(Happening::RevokedAt(server.parse::<usize>().unwrap() - 1)),
             ["set"] => self.note(Happening::Configured),
             ["migrate", how] => self.note(Happening::Migrated(named::<Migration>(how))),
             ["tamper", how] => self.note(Happening::Tampered(named(how))),
@@ -123,7 +126,7 @@ impl Script {
         let call = json!({"id": 1, "method": "tools/call", "params": {"name": "whoami"}});
         let request = Request {
             party: to.0,
-            server: 0,
+            server: self.plan.server_of(by.name),
             endpoint: to.1,
             method: "POST".into(),
             origin: format!("https://{site}"),
@@ -134,8 +137,12 @@ impl Script {
             json: if to.1 == Endpoint::Mcp { call } else { Value::Null },
             secrets: Vec::from_iter(secret.map(|secret| (secret, Place::Body))),
         };
-        let (arrived, by) =
-            (self.tick(), if answer.contains(&"anonymously") { Sender::Unknown } else { Sender::Process(by) });
+        let by = match () {
+            () if answer.contains(&"anonymously") => Sender::Unknown,
+            () if answer.contains(&"as-daemon") => Sender::Daemon(by),
+            () => Sender::Process(by),
+        };
+        let arrived = self.tick();
         self.history.exchanges.push(Exchange { arrived, by, request, held: None, committed: None, ended: None });
         let index = self.history.exchanges.len() - 1;
         if answer.contains(&"held") {
@@ -186,7 +193,7 @@ impl Script {
 
     fn begin(&mut self, process: Process, task: Task, closing: bool) {
         let started = self.tick();
-        let (replica, server, finished, expect) = (None, 0, None, None);
+        let (replica, server, finished, expect) = (None, self.plan.server_of(process.name), None, None);
         self.history.operations.push(Operation { task, process, replica, server, started, finished, expect, closing });
     }
 
