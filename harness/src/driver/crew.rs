@@ -4,9 +4,11 @@ use std::time::Instant;
 
 use super::Driver;
 use super::login::Browsing;
+use super::streams::{CALM_TICKS, LIMIT, TICK};
 use crate::history::{Exchange, Expect, Happening, Name, Operation, Outcome, Process, Sender, Task};
 use crate::net::Subject;
 use crate::plan::{Browser, Lifespan, Options, Who};
+use crate::platform::{self, Activity};
 use crate::target::{Ask, Session, Signal, TargetError};
 
 /// A running process.
@@ -105,6 +107,7 @@ impl Driver<'_> {
                 let awaited = self.is_working(process);
                 self.conclude(id, outcome);
                 if awaited && self.member(process).is_some_and(|member| !member.long_lived) {
+                    self.await_hang_up(process).await;
                     self.stop(process, true);
                 }
             }
@@ -150,12 +153,9 @@ impl Driver<'_> {
 
     /// Asks an idle process to exit, and leaves it to do so. With `may_reuse`, an adapter is kept for later instead.
     pub(super) fn stop(&mut self, process: Process, may_reuse: bool) {
-        let mut stage = self.handle.stage();
-        let is_own = |it: &Exchange| it.ended.is_none() && [Sender::Process(process), Sender::Unknown].contains(&it.by);
-        if self.replicas.is_none() && stage.history.exchanges.iter().rev().take(64).any(is_own) {
-            stage.note(Happening::Stopped(process));
+        if self.would_cut_a_request(process) {
+            self.note(Happening::Stopped(process));
         }
-        drop(stage);
         let shareable = may_reuse && self.launcher.may_share_adapters();
         let Some(member) = self.member(process) else { return };
         member.long_lived = false;
@@ -163,6 +163,28 @@ impl Driver<'_> {
             member.session.close_input();
         } else if let Some(member) = self.remove(process) {
             self.logs.push((process, member.session.park(self.target)));
+        }
+    }
+
+    /// Whether ending this process could be what ends a request. One that has exited has made its own choice.
+    fn would_cut_a_request(&self, process: Process) -> bool {
+        let is_own = |it: &Exchange| it.ended.is_none() && [Sender::Process(process), Sender::Unknown].contains(&it.by);
+        self.replicas.is_none()
+            && self.members.iter().any(|member| member.process == process && !member.session.has_exited())
+            && self.handle.stage().history.exchanges.iter().rev().take(64).any(is_own)
+    }
+
+    /// A client that gives up on a request says so before the listener sees it hang up. If it were stopped in between,
+    /// the loss would be put down to the harness.
+    async fn await_hang_up(&mut self, process: Process) {
+        let Some(tree) = self.member(process).map(|member| member.session.tree()) else { return };
+        let (began, mut calm) = (Instant::now(), 0);
+        while calm < CALM_TICKS
+            && self.would_cut_a_request(process)
+            && !platform::is_overdue(tree, began.elapsed(), LIMIT)
+        {
+            calm = if platform::activity(tree) == Activity::Running { 0 } else { calm + 1 };
+            tokio::time::sleep(TICK).await;
         }
     }
 

@@ -13,7 +13,7 @@ pub(super) const TICK: Duration = Duration::from_millis(1);
 /// A request that has left an idle process takes the listener two turns: one to accept it, and one to read it.
 pub(super) const CALM_TICKS: u32 = 3;
 /// How long a process that never comes to rest is waited for.
-const LIMIT: Duration = Duration::from_secs(1);
+pub(super) const LIMIT: Duration = Duration::from_secs(1);
 
 impl Driver<'_> {
     /// Returns when each long-lived process with a new session has asked for its stream, or is at rest without one.

@@ -203,3 +203,14 @@ async fn a_known_failure_is_saved_as_it_is() {
     let saved = report.cases.iter().find(|it| it.id == "generated/fence.no-replay").unwrap().counterexample.as_ref();
     assert_eq!(saved.map(|it| (it.steps, it.replays)), Some((plan.steps.len() as u64, 0)));
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_new_process_that_gives_up_on_a_held_refresh_is_never_excused() {
+    let steps =
+        "{ expire = 'at-server' }, { hold = 'refresh', at = 'after-commit' }, { start-call = 'a' }, { wait = 3 }";
+    let text = format!("processes = 'new'\nsteps = [{{ login = 'a' }}, {steps}]");
+    let case = suite::parse("slow-refresh", &Document::new("case", text)).unwrap().remove(0);
+    let runner = Runner::new(specimen("--flaw", "short-timeout", None).await, Options::default());
+    let report = runner.run(vec![case; 20], std::iter::empty(), |_| {}).await.unwrap();
+    assert!(report.cases.iter().all(|case| case.verdict == Verdict::Fail), "{:?}", report.excuses);
+}
