@@ -22,11 +22,14 @@ fn desk_with(node: &str, npm: &str) -> Desk {
     let desk = Desk::new();
     desk.write("client.toml", INSTALLABLE);
     fs::create_dir(desk.path().join("bin")).unwrap();
-    for (name, script) in [("bin/node", node), ("bin/npm", npm)] {
-        desk.write(name, &format!("#!/bin/sh\nPATH=/usr/bin:/bin\n{script}\n"));
-        fs::set_permissions(desk.path().join(name), PermissionsExt::from_mode(0o755)).unwrap();
-    }
+    write_script(&desk, "bin/node", node);
+    write_script(&desk, "bin/npm", npm);
     desk
+}
+
+fn write_script(desk: &Desk, name: &str, script: &str) {
+    desk.write(name, &format!("#!/bin/sh\nPATH=/usr/bin:/bin\n{script}\n"));
+    fs::set_permissions(desk.path().join(name), PermissionsExt::from_mode(0o755)).unwrap();
 }
 
 fn install(desk: &Desk, target: &str) -> Ran {
@@ -72,6 +75,34 @@ fn an_old_or_missing_runtime_is_named() {
     let desk = desk_with("echo v20.4.9", "true");
     install(&desk, "client.toml").expect(2, "needs Node.js 20.5 or later, and the `node` on PATH is v20.4.9");
     install(&desk, "hermes").expect(2, "needs Python 3.11 or later, and there is no working `python3` on PATH");
+}
+
+#[test]
+fn pip_gets_the_oldest_python_that_will_do_and_the_packages_that_go_beside() {
+    let desk = desk_with("true", "true");
+    let install_line = "install = { with = 'pip', package = 'client', also = ['extra==4'], runtime = '3.12' }";
+    desk.write("client.toml", &format!("version = '1.2.3'\ncall = ['true']\n{install_line}"));
+    let python = |name: &str, version: &str| {
+        write_script(&desk, &format!("pip-{version}"), &format!("echo {version} $* > ../../calls"));
+        let venv = format!("mkdir bin; cp ../../pip-{version} bin/python");
+        write_script(
+            &desk,
+            &format!("bin/{name}"),
+            &format!("[ $1 = --version ] && exec echo Python {version}; {venv}"),
+        );
+    };
+    python("python3", "3.11.7");
+    write_script(&desk, "bin/python3.12", "echo pyenv: command not found >&2; exit 127");
+    install(&desk, "client.toml").expect(2, "is Python 3.11.7. A `python3.12` on PATH will do");
+
+    python("python3.9", "3.9.2");
+    python("python3.14", "3.14.0");
+    python("python3.13", "3.13.1");
+    install(&desk, "client.toml").expect(0, "installing");
+    assert_eq!(desk.read("calls"), "3.13.1 -m pip install --disable-pip-version-check client==1.2.3 extra==4\n");
+
+    fs::remove_dir_all(desk.path().join("bin")).unwrap();
+    install(&desk, "client.toml").expect(0, "cache/pip-client");
 }
 
 #[test]

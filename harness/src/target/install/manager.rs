@@ -1,5 +1,6 @@
 //! What to ask of each package manager.
 
+use std::env::consts::{ARCH, OS};
 use std::ffi::OsStr;
 use std::path::Path;
 use std::{fmt, fs, io};
@@ -49,21 +50,28 @@ impl Manager {
     }
 
     /// The commands that install a package, to be run in `folder`.
-    pub(super) fn install(self, install: &Install, source: &Source, folder: &Path) -> io::Result<Vec<Command>> {
+    pub(super) fn install(
+        self,
+        install: &Install,
+        source: &Source,
+        runtime: &Path,
+        folder: &Path,
+    ) -> io::Result<Vec<Command>> {
         let requirement = self.requirement(&install.package, source);
+        let packages: Vec<&str> = [&requirement].into_iter().chain(&install.also).map(String::as_str).collect();
         Ok(match self {
             Self::Pip => vec![
-                command("python3", &["-m", "venv", "."]),
+                command(runtime, &["-m", "venv", "."]),
                 command(
                     folder.join("bin/python"),
-                    &["-m", "pip", "install", "--disable-pip-version-check", &requirement],
+                    &[&["-m", "pip", "install", "--disable-pip-version-check"], &packages[..]].concat(),
                 ),
             ],
             Self::Npm => {
                 // Without a manifest here, npm would install into the nearest folder above that has one.
                 fs::write(folder.join("package.json"), "{\"private\": true}\n")?;
                 let quietly = ["install", "--no-audit", "--no-fund", "--no-update-notifier", "--ignore-scripts"];
-                vec![command("npm", &[&quietly[..], &[&requirement, ESBUILD]].concat())]
+                vec![command("npm", &[&quietly[..], &packages, &[ESBUILD]].concat())]
             }
             Self::Cargo => Vec::new(),
         })
@@ -95,6 +103,11 @@ impl fmt::Display for Manager {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&format!("{self:?}").to_lowercase())
     }
+}
+
+/// This system and its processor, as the names of npm's packages of native programs spell them.
+pub(super) fn npm_platform() -> String {
+    format!("{}-{}", OS.replace("macos", "darwin"), ARCH.replace("x86_64", "x64").replace("aarch64", "arm64"))
 }
 
 fn command(program: impl AsRef<OsStr>, arguments: &[&str]) -> Command {

@@ -1,6 +1,7 @@
 //! Installs a client into a cache, once, with the package manager of its language.
 
 mod manager;
+mod runtime;
 
 use std::collections::BTreeMap;
 use std::fs::{self, File, TryLockError};
@@ -26,6 +27,9 @@ pub struct Install {
     pub with: Manager,
     /// The package's name. For pip it may end with extras, as in `name[extra]`.
     pub package: String,
+    /// More packages to install beside it, each with its version, as the manager spells them. Not for cargo.
+    #[serde(default)]
+    pub also: Vec<String>,
     /// The oldest version of Python, Node.js or Rust that will do.
     pub runtime: Option<String>,
     /// A built-in adapter to set up beside the package. `{adapter}` stands for its folder.
@@ -46,23 +50,28 @@ enum Source {
 /// Marks a folder as complete, so that an interrupted installation is done again.
 const DONE: &str = ".installed";
 
-/// Installs whatever the cache lacks, and says so on stderr. Returns what `{install}` and `{adapter}` stand for.
+/// Installs whatever the cache lacks, and says so on stderr. Returns what `{install}`, `{adapter}` and
+/// `{platform}` stand for.
 pub(super) async fn places(file: &TargetFile) -> Result<BTreeMap<String, String>, TargetError> {
     let Some((install, version)) = file.install.as_ref().zip(file.version.as_ref()) else { return Ok(BTreeMap::new()) };
     let (package, adapter) = install.ensure(&Source::parse(version)?).await?;
     let folders = [("install", Some(package)), ("adapter", adapter)].into_iter();
-    Ok(folders.filter_map(|(name, path)| Some((name.to_owned(), path?.display().to_string()))).collect())
+    let folders = folders.filter_map(|(name, path)| Some((name.to_owned(), path?.display().to_string())));
+    Ok(folders.chain([("platform".to_owned(), manager::npm_platform())]).collect())
 }
 
 impl Install {
     /// Returns the folders of the package and of its adapter.
     async fn ensure(&self, source: &Source) -> Result<(PathBuf, Option<PathBuf>), TargetError> {
-        self.check_runtime().await?;
         let name: String = self.package.replace(|c: char| !c.is_ascii_alphanumeric(), "-").trim_matches('-').into();
+        let name = if self.also.is_empty() { name } else { format!("{name}-with-{}", digest(&self.also)) };
         let package = cache()?.join(match source {
             Source::Release(version) => format!("{}-{name}-{version}", self.with),
             Source::Checkout(path) => format!("{}-{name}-at-{}", self.with, digest([path.to_string_lossy()])),
         });
+        // A virtual environment has its own Python.
+        let has_own_runtime = self.with == Manager::Pip && package.join(DONE).exists();
+        let runtime = if has_own_runtime { package.join("bin/python") } else { runtime::find(self).await? };
         // Named for its contents, so that two versions of grantlab can share the cache and the package.
         let sources = self.adapter_sources()?;
         let bundle = self.bundle.as_deref().filter(|_| matches!(source, Source::Release(_)));
@@ -82,7 +91,7 @@ impl Install {
                     self.with,
                     package.display()
                 );
-                self.run(self.with.install(self, source, &package)?, &package, &log).await?;
+                self.run(self.with.install(self, source, &runtime, &package)?, &package, &log).await?;
             }
             if let Some(folder) = adapter.as_ref().filter(|folder| is_stale || !folder.join(DONE).exists()) {
                 eprintln!("grantlab: preparing the adapter for {} {source}", self.package);
@@ -108,19 +117,6 @@ impl Install {
             true => Err(TargetError::Client(format!("there is no built-in adapter `{name}`"))),
             false => Ok(sources),
         }
-    }
-
-    async fn check_runtime(&self) -> Result<(), TargetError> {
-        let (language, program) = self.with.runtime();
-        let output = Command::new(program).arg("--version").stdin(Stdio::null()).output().await.ok();
-        let said = output.map(|output| String::from_utf8_lossy(&output.stdout).trim().to_owned());
-        let found = match said.filter(|said| !said.is_empty()) {
-            Some(said) if self.runtime.as_ref().is_none_or(|oldest| numbers(&said) >= numbers(oldest)) => return Ok(()),
-            Some(said) => format!("the `{program}` on PATH is {said}"),
-            None => format!("there is no working `{program}` on PATH"),
-        };
-        let oldest = self.runtime.as_ref().map(|oldest| format!(" {oldest} or later")).unwrap_or_default();
-        Err(TargetError::Client(format!("{} needs {language}{oldest}, and {found}", self.package)))
     }
 
     /// Runs commands in `folder`, then marks it as complete. They get the user's environment, for its registry settings.
@@ -195,9 +191,4 @@ async fn lock(folder: &Path) -> io::Result<File> {
 fn digest(parts: impl IntoIterator<Item = impl AsRef<str>>) -> String {
     let hash = parts.into_iter().fold(Sha256::new(), |hash, part| hash.chain_update(part.as_ref()).chain_update([0]));
     hash.finalize()[..6].iter().map(|byte| format!("{byte:02x}")).collect()
-}
-
-/// The first three numbers in a text, for comparing versions.
-fn numbers(text: &str) -> Vec<u64> {
-    text.split(|c: char| !c.is_ascii_digit()).filter_map(|digits| digits.parse().ok()).take(3).collect()
 }
