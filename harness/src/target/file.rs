@@ -32,6 +32,9 @@ pub struct TargetFile {
 
     /// A long-lived process that speaks the adapter protocol. It stands in for all the commands below.
     pub adapter: Option<Argv>,
+    /// More members for the adapter's `open`, in which slots are filled. They bring a case's slots to a reusable one.
+    #[serde(default)]
+    pub open: serde_json::Map<String, serde_json::Value>,
     /// Logs in, then exits. Without it, `proxy` or `call` is expected to log in as it starts.
     pub login: Option<Argv>,
     /// Makes one call, then exits.

@@ -247,7 +247,8 @@ impl<'a> Launcher<'a> {
     }
 
     fn open(&self) -> Value {
-        let mut open = json!({"op": "open", "url": self.values["url"], "store": self.values["store"]});
+        let [url, server, store] = ["url", "server", "store"].map(|name| &self.values[name]);
+        let mut open = json!({"op": "open", "url": url, "server": server, "store": store});
         let given = |name: &str| self.values.get(name).filter(|value| !value.is_empty());
         if let Some(port) = given("replica-port").and_then(|port| port.parse::<u16>().ok()) {
             open["replica_port"] = json!(port);
@@ -262,7 +263,8 @@ impl<'a> Launcher<'a> {
         if let Some((name, value)) = given("header-name").zip(given("header-value")) {
             open["headers"] = json!({name: value});
         }
-        for (member, value) in self.settings.iter().flat_map(|setting| &setting.open) {
+        let of_settings = self.settings.iter().flat_map(|setting| &setting.open);
+        for (member, value) in self.target.file.open.iter().chain(of_settings) {
             open[member] = value.as_str().map_or_else(|| value.clone(), |text| self.fill(text).into());
         }
         open

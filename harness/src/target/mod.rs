@@ -225,7 +225,8 @@ impl Target {
     fn park(&self, started: Started) {
         if let Some(home) = started.home.as_ref().filter(|_| self.file.has("reusable")) {
             started.child.watch.iter().for_each(|watch| watch.redirect(None));
-            started.child.send(&serde_json::json!({"op": "open", "url": NOWHERE, "store": home.path()}).to_string());
+            let open = serde_json::json!({"op": "open", "url": NOWHERE, "server": "lab", "store": home.path()});
+            started.child.send(&open.to_string());
             self.idle.lock().expect("no panic while the pool is locked").push(started);
         }
     }

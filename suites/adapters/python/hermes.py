@@ -8,8 +8,9 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
+from hermes_cli.config import load_config
 from tools.interrupt import set_interrupt
-from tools.mcp_tool import discover_mcp_tools, shutdown_mcp_servers
+from tools.mcp_tool import register_mcp_servers, shutdown_mcp_servers
 from tools.registry import registry
 
 from protocol import Client, NeedsLoginError, serve
@@ -33,17 +34,21 @@ class Warnings(logging.Handler):
 
 
 class Agent(Client):
-    def __init__(self) -> None:
+    """It connects to one of the configured servers."""
+
+    def __init__(self, server: str) -> None:
+        self._server = server
         self._warnings = Warnings()
         logging.getLogger().addHandler(self._warnings)
         self._agent_thread = ThreadPoolExecutor(max_workers=1)
         self._thread_id = self._agent_thread.submit(threading.get_ident).result()
 
     async def call(self, tool: str) -> None:
-        name = f"mcp__lab__{tool}"
+        name = f"mcp__{self._server}__{tool}"
         self._warnings.wants_login.clear()
         if name not in registry.get_all_tool_names():
-            discovery = await self._until_warned(discover_mcp_tools)
+            own = {self._server: load_config()["mcp_servers"][self._server]}
+            discovery = await self._until_warned(lambda: register_mcp_servers(own))
             if not discovery.done():
                 raise NeedsLoginError("it logged that `hermes mcp login` is needed")
 
@@ -69,4 +74,4 @@ class Agent(Client):
         return running
 
 
-serve({"name": "hermes"}, lambda _: Agent())
+serve({"name": "hermes"}, lambda settings: Agent(settings["server"]))

@@ -19,10 +19,12 @@ class AppServer implements Client {
   readonly #child = spawn(process.execPath, process.argv.slice(2), { stdio: ["pipe", "pipe", "inherit"] });
   readonly #pending = new Map<number | undefined, (response: Response) => void>();
   readonly #initialized: Promise<void>;
+  readonly #server: string;
   #thread?: Promise<string | undefined>;
   #nextId = 1;
 
-  constructor() {
+  constructor(server: string) {
+    this.#server = server;
     this.#child.on("exit", (code) => process.exit(code ?? 1));
     createInterface({ input: this.#child.stdout }).on("line", (line) => {
       const response: Response = JSON.parse(line);
@@ -37,7 +39,8 @@ class AppServer implements Client {
     this.#thread ??= this.#request("thread/start", { ephemeral: true }).then((result) => result?.thread?.id);
     const threadId = await this.#thread;
     try {
-      const result = await this.#request("mcpServer/tool/call", { threadId, server: "lab", tool, arguments: {} });
+      const call = { threadId, server: this.#server, tool, arguments: {} };
+      const result = await this.#request("mcpServer/tool/call", call);
       if (result?.isError) throw new Error(JSON.stringify(result.content));
     } catch (error) {
       // A thread keeps a server that failed to start, so its user would open another.
@@ -66,4 +69,4 @@ class AppServer implements Client {
   }
 }
 
-await serve({ name: "codex" }, () => new AppServer());
+await serve({ name: "codex" }, ({ server }) => new AppServer(server));

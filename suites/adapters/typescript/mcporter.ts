@@ -6,10 +6,10 @@ import { serve } from "./protocol.ts";
 // After a call that needs a login, the runtime rejects a promise that nothing awaits, which would end this process.
 process.on("unhandledRejection", console.error);
 
-await serve({ name: "mcporter" }, async () => {
+await serve({ name: "mcporter" }, async ({ server }) => {
   const runtime = await createRuntime({ configPath: process.env.MCPORTER_CONFIG });
   return {
-    call: async (tool: string): Promise<void> => void (await runtime.callTool("lab", tool)),
+    call: async (tool: string): Promise<void> => void (await runtime.callTool(server, tool)),
     close: (): Promise<void> => runtime.close(),
   };
 });

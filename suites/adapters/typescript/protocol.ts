@@ -5,6 +5,8 @@ import { createInterface } from "node:readline";
 /** The `open` message. */
 export interface Settings {
   url: string;
+  /** A name for that server. */
+  server: string;
   /** The directory that all of a case's processes share. */
   store: string;
   client?: { id: string; secret?: string; issuer: string };
@@ -37,7 +39,7 @@ type Request =
 
 /** Answers the harness until the end of input. */
 export async function serve(
-  hello: { name: string; features?: string[] },
+  hello: { name: string; features?: string[]; lacks?: string[] },
   open: (settings: Settings) => Client | Promise<Client>,
 ): Promise<void> {
   // Whatever the client prints is its log.
