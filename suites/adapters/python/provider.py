@@ -52,12 +52,16 @@ class FileStorage:
         self._write("client.json", client_info)
 
     def _read(self, name: str, model: type[Model]) -> Model | None:
-        path = self._folder / f"{self._server}.{name}"
-        return model.model_validate_json(path.read_text()) if path.exists() else None
+        try:
+            return model.model_validate_json((self._folder / f"{self._server}.{name}").read_text())
+        except FileNotFoundError:
+            return None
 
     def _write(self, name: str, value: BaseModel) -> None:
         with tempfile.NamedTemporaryFile("w", dir=self._folder, delete=False) as file:
             file.write(value.model_dump_json())
+            file.flush()
+            os.fsync(file.fileno())
         os.replace(file.name, self._folder / f"{self._server}.{name}")
 
 

@@ -31,6 +31,7 @@ impl CredentialStore for FileStore {
     async fn save(&self, credentials: StoredCredentials) -> Result<(), AuthError> {
         let mut file = tempfile::NamedTempFile::new_in(&self.folder).map_err(failure)?;
         file.write_all(&serde_json::to_vec(&credentials).map_err(failure)?).map_err(failure)?;
+        file.as_file().sync_all().map_err(failure)?;
         file.persist(self.path()).map(drop).map_err(failure)
     }
 

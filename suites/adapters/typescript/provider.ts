@@ -1,7 +1,7 @@
 // The `OAuthClientProvider` that the official TypeScript SDK leaves to its user.
 
 import { randomUUID } from "node:crypto";
-import { existsSync, readFileSync, renameSync, rmSync, writeFileSync } from "node:fs";
+import { readFileSync, renameSync, rmSync, statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import type {
   OAuthClientProvider,
@@ -88,12 +88,14 @@ export class FileProvider implements OAuthClientProvider {
   }
 
   #read<T>(name: string): T | undefined {
-    return existsSync(this.#path(name)) ? JSON.parse(readFileSync(this.#path(name), "utf8")) : undefined;
+    // `existsSync` would take any error for a missing file.
+    const exists = statSync(this.#path(name), { throwIfNoEntry: false });
+    return exists ? JSON.parse(readFileSync(this.#path(name), "utf8")) : undefined;
   }
 
   #write(name: string, value: object): void {
     const next = `${this.#path(name)}.${process.pid}`;
-    writeFileSync(next, JSON.stringify(value), { mode: 0o600 });
+    writeFileSync(next, JSON.stringify(value), { mode: 0o600, flush: true });
     renameSync(next, this.#path(name));
   }
 }
