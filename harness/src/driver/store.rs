@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use super::Driver;
 use super::crew::Member;
 use super::streams::{CALM_TICKS, TICK};
-use crate::history::Outcome;
+use crate::history::{Interference, Outcome};
 use crate::net::{Trap, TrapAction};
 use crate::plan::{StorePoint, Who};
 use crate::platform::{self, Activity};
@@ -45,6 +45,18 @@ impl Driver<'_> {
         if self.handle.stage().store.held().next().is_some() {
             self.proceed(Who::All);
             self.settle(&[]).await;
+        }
+    }
+
+    /// Only a new process must work after a store call has failed, and the one that met it may still have the lock.
+    pub(super) async fn end_those_that_met_an_error(&mut self) {
+        let struck: Vec<_> = {
+            let history = &self.handle.stage().history;
+            let errors = history.interferences().filter(|(_, _, how)| matches!(how, Interference::Fail(_)));
+            errors.map(|(_, call, _)| call.process.name).collect()
+        };
+        for name in struck {
+            self.restart(Who::Named(name)).await;
         }
     }
 

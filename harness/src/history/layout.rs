@@ -51,15 +51,14 @@ pub struct TokenWrite<'a> {
 }
 
 impl StoreLayout {
-    /// What one history shows. That takes a login, and then a refresh by another process.
+    /// What one history shows. That takes a login, and then refreshes by two other processes.
     pub fn of(history: &History) -> Self {
         let token_file = token_file(history);
-        let mut refreshes = history.requests_to(Endpoint::Refresh).filter(|refresh| refresh.delivered().is_some());
-        let lock = refreshes.find_map(|refresh| lock_around(history, refresh, token_file.as_deref()?));
+        let lock = token_file.as_deref().and_then(|token_file| lock(history, token_file));
         let mut layout = Self { token_file, lock, save: None };
         layout.save = grants(history).rev().find_map(|grant| {
             let (token_file, writes) = (layout.token_file.as_deref()?, layout.token_writes(history, grant));
-            let first = writes.first()?;
+            let first = writes.iter().find(|write| !write.destination.starts_with('/'))?;
             let mut all = writes_after(history, grant).into_iter();
             Some(match first.destination == token_file {
                 true if first.call.file != token_file => Save::Replace,
@@ -188,11 +187,25 @@ fn token_file(history: &History) -> Option<String> {
     candidates.into_iter().filter(holds_token).max_by_key(rank).map(|(file, _)| file.to_owned())
 }
 
-/// The first lock that a refresher took before it sent its request, and still held when the reply came.
-fn lock_around(history: &History, refresh: &Exchange, token_file: &str) -> Option<Lock> {
+/// The lock that keeps refreshers apart. A client may hold others: on a file of each process's own, or for all its life.
+fn lock(history: &History, token_file: &str) -> Option<Lock> {
+    let refreshes = history.requests_to(Endpoint::Refresh).filter(|refresh| refresh.delivered().is_some());
+    let held: Vec<_> = refreshes.map(|refresh| (refresh, locks_around(history, refresh, token_file))).collect();
+    held.iter().find_map(|(refresh, locks)| {
+        let peers = || held.iter().filter(|(other, _)| other.by != refresh.by);
+        let is_own = |lock: &Lock| peers().count() > 0 && peers().all(|(_, theirs)| !theirs.contains(lock));
+        let is_freed = |lock: &Lock| calls_after(history, refresh).any(|(_, call)| lock.is_freed_by(call));
+        // A lock that is a file may be a new one for each turn.
+        let common = locks.iter().filter(|lock| lock.taken_by != Call::Lock || !is_own(lock));
+        common.min_by_key(|lock| (is_own(lock), !is_freed(lock), lock.taken_by != Call::Lock)).cloned()
+    })
+}
+
+/// The locks that a refresher took before it sent its request, and still held when the reply came.
+fn locks_around(history: &History, refresh: &Exchange, token_file: &str) -> Vec<Lock> {
     let process = refresh.by.process();
-    let began = history.operations.iter().rfind(|it| Some(it.process) == process && it.started < refresh.arrived)?;
-    let before = calls_of(history, process, began.started, refresh.arrived);
+    let began = history.operations.iter().rfind(|it| Some(it.process) == process && it.started < refresh.arrived);
+    let before = calls_of(history, process, began.map_or(refresh.arrived, |it| it.started), refresh.arrived);
     let written: Vec<_> = writes_after(history, refresh);
     let held = before.filter_map(|(at, taken)| {
         let lock = Lock { file: taken.file.clone(), taken_by: taken.call };
@@ -210,9 +223,7 @@ fn lock_around(history: &History, refresh: &Exchange, token_file: &str) -> Optio
         let kept = || !calls_of(history, process, at, refresh.arrived).any(|(_, call)| frees(call));
         (is_lock && kept()).then_some(lock)
     });
-    // A client may also hold locks that have nothing to do with its tokens, from its start to its end.
-    let is_freed = |lock: &Lock| calls_after(history, refresh).any(|(_, call)| lock.is_freed_by(call));
-    held.min_by_key(|lock| (!is_freed(lock), lock.taken_by != Call::Lock))
+    held.collect()
 }
 
 fn overlap(one: Option<(u64, u64)>, other: Option<(u64, u64)>) -> bool {

@@ -6,7 +6,7 @@ use wildmatch::WildMatch;
 
 use crate::history::{Call, Endpoint, Exchange, History, Moment, Name, StoreCall, StoreEvent, StoreLayout};
 
-/// How many like tries at a lock are points. Any more are a loop that waits for it.
+/// How many like tries at a lock between two requests are points. Any more are a loop that waits for it.
 const TRIES: usize = 8;
 
 /// What is to happen at a point.
@@ -46,6 +46,9 @@ impl<'a> Trace<'a> {
         let files = &self.files;
         let refresh = self.requests.iter().find(|it| it.request.endpoint == Endpoint::Refresh);
         let sent = refresh.map_or(Moment::NEVER, |refresh| refresh.arrived);
+        // Of like calls, those nearest to the request for tokens tell most.
+        let asked = self.requests.iter().rfind(|it| matches!(it.request.endpoint, Endpoint::Refresh | Endpoint::Token));
+        let exchange = asked.map_or(0, |asked| self.calls.partition_point(|(at, _)| *at < asked.arrived));
         let setbacks = self.requests.iter().filter(|it| it.refusal().is_some() || it.held.is_some());
         let setbacks: Vec<Moment> = setbacks.map(|it| it.end()).collect();
         let calls = || self.calls.iter().enumerate().filter(|(_, (_, call))| files.matters(call));
@@ -55,12 +58,17 @@ impl<'a> Trace<'a> {
         let (mut turns, mut is_locked, mut previous) = (0, false, None::<(usize, &StoreCall)>);
         let (mut looks, mut tries) = (BTreeSet::new(), BTreeMap::<_, usize>::new());
         let mut chosen = Vec::new();
-        for (place, &(at, call)) in calls() {
+        let mut rest = calls().peekable();
+        while let Some((place, &(at, call))) = rest.next() {
             let before = previous.replace((place, call));
+            if before.is_some_and(|(_, before)| files.continues(before, call, rest.peek().map(|(_, next)| next.1))) {
+                continue;
+            }
             let is_lock = call.files().any(|file| files.lock.matches(file));
             // A look means something new only once the process has locked, unlocked, saved or been refused.
             let phase = (turns, setbacks.partition_point(|it| *it < at));
-            let tried = tries.entry((call.call, &call.file, call.changes())).or_default();
+            let stretch = self.requests.partition_point(|it| it.arrived < at);
+            let tried = tries.entry((stretch, call.call, &call.file, call.changes())).or_default();
             let is_new = match call.call {
                 Call::Close => false,
                 _ if call.changes() => true,
@@ -90,7 +98,7 @@ impl<'a> Trace<'a> {
             };
             if is_worth {
                 let is_vital = call.changes() && files.token.matches(&call.file);
-                chosen.push(((*tried > 2, files.rank(call)), Conflict { place, is_vital }));
+                chosen.push(((*tried > 2, files.rank(call), place.abs_diff(exchange)), Conflict { place, is_vital }));
             }
             if is_new && files.is_turn(call) {
                 turns += 1;
@@ -167,6 +175,18 @@ impl<'a> Files<'a> {
     fn matters(&self, call: &StoreCall) -> bool {
         let holds_one = || self.mattering.iter().any(|file| file.rsplit_once('/').is_some_and(|it| it.0 == call.file));
         self.mattering.contains(&*call.file) || call.call == Call::Sync && holds_one()
+    }
+
+    /// Whether it is only a part of what the call before it began: a write between two others, or one more byte range
+    /// of a database's lock.
+    fn continues(&self, before: &StoreCall, call: &StoreCall, next: Option<&StoreCall>) -> bool {
+        let is_database = call.manner.bytes.is_some() && self.token.matches(call.file.trim_end_matches("-shm"));
+        before.file == call.file
+            && match (before.call, call.call) {
+                (Call::Write, Call::Write) => next.is_some_and(|it| it.call == Call::Write && it.file == call.file),
+                (Call::Lock, Call::Lock | Call::Unlock) | (Call::Unlock, Call::Unlock) => is_database,
+                _ => false,
+            }
     }
 
     fn is_shared(&self, call: &StoreCall) -> bool {

@@ -30,7 +30,7 @@ pub struct Probe {
 }
 
 impl Learnt {
-    /// From two runs of one plan, in which a login is followed by another process's refresh.
+    /// From two runs of one plan, in which a login is followed by other processes' refreshes.
     pub fn of(one: &History, other: &History) -> Self {
         let files = other.store_calls(Moment::default(), Moment::NEVER).map(|(_, call)| &call.file);
         let words = files.flat_map(|file| file.split(['/', '.']).chain(file.split(['/', '.', '-', '_'])));

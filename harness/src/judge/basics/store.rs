@@ -1,4 +1,4 @@
-//! Learns how the client keeps its tokens, by watching a login and a refresh in two worlds.
+//! Learns how the client keeps its tokens, by watching a login and two refreshes in two worlds.
 
 use super::probe::{Prober, call};
 use super::{Basics, Health, Rung};
@@ -20,7 +20,8 @@ pub(super) enum Watching {
 impl Basics {
     pub(super) fn learn_store(&mut self, prober: &mut Prober) -> Option<()> {
         let expiry = self.refreshing.filter(|it| it.works()).map(|_| Action::Expire(Expiry::AtServer).into());
-        let plan = prober.after_login(expiry.into_iter().chain([1, 2].map(|index| call(Name::nth(index)))));
+        let refresh = |index| expiry.clone().into_iter().chain([call(Name::nth(index))]);
+        let plan = prober.after_login([1, 2].into_iter().flat_map(refresh));
         let plan = self.stage("", Plan { watch: true, processes: Lifespan::New, ..plan }, prober.target);
         // Two worlds tell the names that stay from those that are made up each time.
         let [one, other] = ["one", "other"].map(|title| prober.run(&Plan { title: title.to_owned(), ..plan.clone() }));

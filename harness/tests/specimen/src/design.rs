@@ -19,6 +19,8 @@ pub enum Design {
     PidFile,
     /// Creates its lock with `O_EXCL`, and takes a dead owner's over under a brief `flock`, so that only one can.
     ExclusiveFile,
+    /// Also locks a file of each process's own, which keeps nobody out.
+    OwnLockToo,
     /// Rewrites the token file in place, under a journal.
     Journal,
     /// Keeps the grant in SQLite.

@@ -24,6 +24,7 @@ pub struct Guard {
     file: Option<File>,
     mutex: Option<MutexGuard<'static, ()>>,
     on_release: Option<Release>,
+    own: Option<File>,
     /// Whether someone else held the lock first.
     pub waited: bool,
 }
@@ -81,6 +82,10 @@ pub async fn for_refreshing(store: &Store) -> Outcome<Guard> {
 async fn take(store: &Store) -> Outcome<Guard> {
     store.create()?;
     let mut guard = Guard::default();
+    if Design::OwnLockToo.on() {
+        let own = private().create(true).open(store.path(&format!("busy-{}", store::now())))?;
+        let _ = guard.own.insert(own).try_lock();
+    }
     if Design::Fcntl.on() || LockInProcessOnly.on() {
         guard.mutex = Some(IN_PROCESS.lock().await);
     }

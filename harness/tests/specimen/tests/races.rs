@@ -110,7 +110,7 @@ async fn missed(seeds: u64, limit: Option<u32>) -> Vec<String> {
 async fn run_on_design(name: &str, cases: Vec<Case>, seed: u64, plans: u64) -> Report {
     let generator = Generator { seed, processes: None };
     // `store.rs` tries every point, on the designs whose stores differ.
-    let options = Options { store_points: Some(2), ..Options::default() };
+    let options = Options { store_points: Some(1), ..Options::default() };
     let runner = Runner::new(specimen("--design", name, None).await, options);
     runner.run(cases, (0..plans).map(|number| generator.plan(number)), |_| {}).await.unwrap()
 }

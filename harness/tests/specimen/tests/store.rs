@@ -33,18 +33,22 @@ const CATCHES: [(&str, &str, &str); 16] = [
 
 /// Each correct store, and what must be learnt of it.
 const STORES: [(&str, &str); 5] = [
-    ("blocking", "replaces with a new file. A refresh holds the kernel's lock on store/tokens/grant.lock."),
+    ("own-lock-too", "replaces with a new file. A refresh holds the kernel's lock on store/tokens/grant.lock."),
     ("encoded", "The tokens are in store/tokens/grant.json, which a save replaces"),
     ("journal", "The tokens are in store/tokens/grant.json, which a save rewrites with a journal."),
     ("sqlite", "rewrites with a journal. A refresh holds the kernel's lock on store/tokens/grant.lock."),
     ("exclusive-file", "a lock that it makes with `open`: store/tokens/grant.lock."),
 ];
 
-async fn run(option: &str, name: &str, cases: Vec<Case>) -> Report {
+/// Each sweep tries at most this many points.
+async fn run(option: &str, name: &str, cases: Vec<Case>, points: usize) -> Report {
     let adapter = Some([SPECIMEN, option, name].map(str::to_owned).to_vec());
     // A flawed client's calls would otherwise be tried again for 15 s.
     let file = TargetFile { adapter, patience: (option == "--flaw").then_some(1), ..TargetFile::default() };
-    let runner = Runner::new(Target::new(file, None).await.unwrap(), Options::default());
+    let runner = Runner::new(
+        Target::new(file, None).await.unwrap(),
+        Options { store_points: Some(points), ..Options::default() },
+    );
     runner.run(cases, std::iter::empty(), |_| {}).await.unwrap()
 }
 
@@ -63,10 +67,11 @@ fn catches(report: &Report, rule: &str) -> usize {
 /// Each flaw that is not caught every time, by its sweep and by the plan that this saves.
 async fn missed(times: usize) -> Vec<String> {
     let hunts = stream::iter(CATCHES).map(async |(flaw, id, rule)| {
-        let report = run("--flaw", flaw, vec![cases(|case| case.id == id).remove(0); times]).await;
+        let report =
+            run("--flaw", flaw, vec![cases(|case| case.id == id).remove(0); times], Options::STORE_POINTS).await;
         let (mut caught, mut due) = (catches(&report, rule), times);
         if let Some(saved) = &report.cases[0].counterexample {
-            caught += catches(&run("--flaw", flaw, vec![case(&saved.plan).remove(0); times]).await, rule);
+            caught += catches(&run("--flaw", flaw, vec![case(&saved.plan).remove(0); times], 0).await, rule);
             due += times;
         }
         Vec::from_iter(
@@ -76,9 +81,10 @@ async fn missed(times: usize) -> Vec<String> {
     hunts.buffer_unordered(4).concat().await
 }
 
-async fn accusations(is_wanted: impl Fn(&Case) -> bool) -> Vec<String> {
+async fn accusations(is_wanted: impl Fn(&Case) -> bool, points: usize) -> Vec<String> {
     let reports = stream::iter(STORES).map(async |(design, learnt)| {
-        let report = run("--design", design, cases(|case| case.id.starts_with("store/") && is_wanted(case))).await;
+        let report =
+            run("--design", design, cases(|case| case.id.starts_with("store/") && is_wanted(case)), points).await;
         assert!(report.notes.iter().any(|note| note.contains(learnt)), "{design}: {:?}", report.notes);
         let unpassed = report.cases.iter().filter(|case| case.verdict != Verdict::Pass);
         unpassed
@@ -100,14 +106,14 @@ async fn each_flaw_is_caught_twenty_times_of_twenty() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn each_correct_store_is_learnt_and_passes_the_core_cases() {
-    assert_eq!(accusations(|case| case.plan.core || !case.plan.is_sweep()).await, Vec::<String>::new());
+async fn each_correct_store_is_learnt_and_passes_at_the_most_telling_points() {
+    assert_eq!(accusations(|case| case.plan.core || !case.plan.is_sweep(), 4).await, Vec::<String>::new());
 }
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "long"]
 async fn each_correct_store_passes_every_sweep() {
-    assert_eq!(accusations(|_| true).await, Vec::<String>::new());
+    assert_eq!(accusations(|_| true, usize::MAX).await, Vec::<String>::new());
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -115,6 +121,6 @@ async fn a_plan_passes_only_if_it_reaches_its_point() {
     for (call, verdict) in [("rename", Verdict::Pass), ("symlink", Verdict::Inconclusive)] {
         let stop = format!("{{ hold-at = {{ process = 'a', call = '{call}', file = '{{token-file}}' }} }}");
         let plan = format!("steps = [{{ login = 'a' }}, {{ expire = 'at-server' }}, {stop}, {{ call = 'a' }}]");
-        assert_eq!(run("--design", "blocking", case(&plan)).await.cases[0].verdict, verdict);
+        assert_eq!(run("--design", "blocking", case(&plan), 0).await.cases[0].verdict, verdict);
     }
 }
