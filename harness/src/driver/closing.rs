@@ -23,7 +23,7 @@ impl Driver<'_> {
             self.kill(process, Outcome::Interrupted).await;
         }
         self.settle(&self.flights.iter().map(|flight| flight.id).collect::<Vec<_>>()).await;
-        self.end_those_that_met_an_error().await;
+        self.end_those_that_met_an_error().await?;
         if self.launcher.disk_full {
             self.tamper(Tamper::FreeDisk).await?;
         }

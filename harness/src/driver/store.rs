@@ -9,6 +9,7 @@ use crate::history::{Interference, Outcome};
 use crate::net::{Trap, TrapAction};
 use crate::plan::{StorePoint, Who};
 use crate::platform::{self, Activity};
+use crate::target::TargetError;
 
 /// How long a process that has answered may go on working, and so still reach a trap.
 const AFTERWORK: Duration = Duration::from_millis(500);
@@ -49,15 +50,16 @@ impl Driver<'_> {
     }
 
     /// Only a new process must work after a store call has failed, and the one that met it may still have the lock.
-    pub(super) async fn end_those_that_met_an_error(&mut self) {
+    pub(super) async fn end_those_that_met_an_error(&mut self) -> Result<(), TargetError> {
         let struck: Vec<_> = {
             let history = &self.handle.stage().history;
             let errors = history.interferences().filter(|(_, _, how)| matches!(how, Interference::Fail(_)));
             errors.map(|(_, call, _)| call.process.name).collect()
         };
         for name in struck {
-            self.restart(Who::Named(name)).await;
+            self.restart(Who::Named(name)).await?;
         }
+        Ok(())
     }
 
     /// Kills the processes that have reached the call before which they are to die.

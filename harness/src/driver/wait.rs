@@ -55,6 +55,8 @@ impl Driver<'_> {
             let activity = self.joint_activity(woken, &active);
             self.ticket.set_busy(activity == Activity::Running || quiet < unseen_work);
             if activity == Activity::Running {
+                // A busy process seems idle now and then, which must not add up. One that polls is idle far more often.
+                quiet = quiet.saturating_sub(slept / 4);
                 continue;
             }
             quiet += slept;

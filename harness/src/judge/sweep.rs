@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use grantlab_reports::{Counterexample, Verdict};
 
 use super::{Attempt, Doubt, Judge, Recordings, Ruling};
-use crate::history::Operation;
-use crate::plan::Plan;
+use crate::history::{Happening, Moment, Operation};
 use crate::plan::sweep::Probe;
+use crate::plan::{Action, Plan, Who};
 use crate::rules::Breach;
 
 /// How far a sweep went.
@@ -40,7 +40,13 @@ pub(super) struct Swept {
 impl Judge<'_> {
     /// It passes if each plan does, and the points that matter were reached.
     pub(super) fn sweep(self, plan: &Plan, recordings: &mut Recordings) -> Option<Ruling> {
-        let survey = self.confirmed(&plan.survey(), recordings)?;
+        let mut survey = self.confirmed(&plan.survey(), recordings)?;
+        if survey.verdict() == Verdict::Pass && !kills_its_holders(plan, &survey) {
+            survey = self.read(&plan.survey(), recordings.of_case(&plan.survey(), Attempt::Second)?, recordings)?;
+            if !kills_its_holders(plan, &survey) {
+                survey.doubt.get_or_insert(Doubt::firm("no refresh was held when its holder was to be killed.".into()));
+            }
+        }
         if survey.verdict() != Verdict::Pass {
             return Some(survey);
         }
@@ -127,7 +133,18 @@ impl Judge<'_> {
 }
 
 fn reaches(probe: &Probe, ruling: &Ruling) -> bool {
-    ruling.recording.history.interferences().count() >= probe.plan.stops()
+    ruling.recording.history.interferences().count() >= probe.plan.stops() && kills_its_holders(&probe.plan, ruling)
+}
+
+/// Whether each step that kills a holder found one. What follows is about what that one left behind.
+fn kills_its_holders(plan: &Plan, ruling: &Ruling) -> bool {
+    let history = &ruling.recording.history;
+    let moment = |index: usize| history.steps.get(index).copied().unwrap_or(Moment::NEVER);
+    let mut kills = plan.steps.iter().enumerate().filter(|(_, step)| step.action == Action::Kill(Who::Holder));
+    kills.all(|(index, _)| {
+        let events = history.events_between(moment(index), moment(index + 1));
+        events.iter().any(|event| matches!(event.what, Happening::Killed(_)))
+    })
 }
 
 impl Swept {

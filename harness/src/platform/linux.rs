@@ -25,22 +25,29 @@ pub fn scratch_folder() -> PathBuf {
 
 /// The busiest thing that any thread of this process tree is doing.
 pub fn activity(tree: Tree) -> Activity {
+    const LOOKS: usize = 3;
+
     let of_thread = |thread: PathBuf| {
         if super::watch::held().iter().any(|held| thread.ends_with(held.to_string())) {
             return Activity::Idle;
         }
-        let stat = fs::read_to_string(thread.join("stat")).unwrap_or_default();
-        // The state follows the command's name, which may itself hold parentheses.
-        if stat.rsplit_once(") ").is_some_and(|(_, rest)| rest.starts_with(['R', 'D'])) {
-            return Activity::Running;
+        for _ in 0..LOOKS {
+            let stat = fs::read_to_string(thread.join("stat")).unwrap_or_default();
+            // The state follows the command's name, which may itself hold parentheses.
+            if stat.rsplit_once(") ").is_some_and(|(_, rest)| rest.starts_with(['R', 'D'])) {
+                return Activity::Running;
+            }
+            // /proc/locks says the same, but reading it stalls every locker on the machine for a grace period.
+            match fs::read_to_string(thread.join("wchan")).as_deref() {
+                Ok("locks_lock_inode_wait" | "flock_lock_inode_wait" | "fcntl_setlk") => return Activity::Blocked,
+                // It waits only for the harness to look at its call.
+                Ok(place) if place.contains("seccomp") => return Activity::Running,
+                // It has woken since the first read, as a watched thread does at every call, or the kernel won't say.
+                Ok("0") => {}
+                _ => break,
+            }
         }
-        // /proc/locks says the same, but reading it stalls every locker on the machine for a grace period.
-        match fs::read_to_string(thread.join("wchan")).as_deref() {
-            Ok("locks_lock_inode_wait" | "flock_lock_inode_wait" | "fcntl_setlk") => Activity::Blocked,
-            // It waits only for the harness to look at its call.
-            Ok(place) if place.contains("seccomp") => Activity::Running,
-            _ => Activity::Idle,
-        }
+        Activity::Idle
     };
     let mut busiest = Activity::Idle;
     for activity in tree.pids().flat_map(threads).map(of_thread) {
