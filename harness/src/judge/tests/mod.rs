@@ -7,6 +7,8 @@ mod excuses;
 mod hosting;
 mod script;
 mod servers;
+mod store;
+mod sweep;
 mod wire;
 
 use grantlab_reports::Case;

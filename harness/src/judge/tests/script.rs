@@ -53,6 +53,7 @@ impl Script {
             ["run-out"] => self.note(Happening::Expired(Expiry::ByClock)),
             ["revoke"] => self.note(Happening::Revoked(Revocation::Grant)),
             ["revoke-at", server] => self.note(Happening::RevokedAt(server.parse::<usize>().unwrap() - 1)),
+            ["arm", name] => self.note_store(StoreEvent::Armed(name.parse().unwrap())),
             ["set"] => self.note(Happening::Configured),
             ["migrate", how] => self.note(Happening::Migrated(named::<Migration>(how))),
             ["tamper", how] => self.note(Happening::Tampered(named(how))),
@@ -87,6 +88,8 @@ impl Script {
                 self.interrupt(process, Happening::Killed(process));
                 self.running.remove(&name);
             }
+            ("does", [call, file, words @ ..]) => self.store_call(process, named(call), file, words),
+            ("floods", _) => self.note_store(StoreEvent::Flooded(process)),
             ("prints", [token]) => {
                 let log = Redacted { text: (*token).to_owned(), secrets: Vec::from_iter(secret(token)) };
                 self.history.outputs.push(Output { process, log });
@@ -189,6 +192,32 @@ impl Script {
         }
         let acted = ending == Ending::Delivered || !reply.issued.is_empty() || words.contains(&"ran");
         (exchange.committed, exchange.ended) = (acted.then_some((committed, reply)), Some((ended, ending)));
+    }
+
+    /// A call on a file of the store, which exists unless it is `missing`.
+    fn store_call(&mut self, process: Process, call: Call, file: &str, words: &[&str]) {
+        let has = |word| words.contains(&word);
+        let call = StoreCall {
+            process,
+            call,
+            file: format!("store/{file}"),
+            from: None,
+            manner: Manner { creates: has("creating"), exclusive: has("exclusive"), ..Manner::default() },
+            access: (!has("missing")).then(|| Access { mode: 0o600, folders: Vec::new() }),
+            length: 100,
+            secrets: words.iter().filter_map(|word| secret(word)).collect(),
+        };
+        self.note_store(match words.last().copied() {
+            Some("held") => StoreEvent::Stopped(call, Interference::Hold),
+            Some("killed") => StoreEvent::Stopped(call, Interference::Kill),
+            Some("failed") => StoreEvent::Stopped(call, Interference::Fail(StoreError::Eio)),
+            Some("resumed") => StoreEvent::Resumed(call),
+            _ => StoreEvent::Made(call),
+        });
+    }
+
+    fn note_store(&mut self, event: StoreEvent) {
+        self.note(Happening::Store(Box::new(event)));
     }
 
     fn begin(&mut self, process: Process, task: Task, closing: bool) {
