@@ -98,7 +98,10 @@ impl<'a> Trace<'a> {
             };
             if is_worth {
                 let is_vital = call.changes() && files.token.matches(&call.file);
-                chosen.push(((*tried > 2, files.rank(call), place.abs_diff(exchange)), Conflict { place, is_vital }));
+                chosen.push((
+                    (*tried > 2, files.rank(call, at < sent), place.abs_diff(exchange)),
+                    Conflict { place, is_vital },
+                ));
             }
             if is_new && files.is_turn(call) {
                 turns += 1;
@@ -217,11 +220,13 @@ impl<'a> Files<'a> {
     }
 
     /// The lower, the more telling.
-    fn rank(&self, call: &StoreCall) -> u8 {
+    fn rank(&self, call: &StoreCall, before_refresh: bool) -> u8 {
         let (is_token, is_lock) =
             (call.files().any(|it| self.token.matches(it)), call.files().any(|it| self.lock.matches(it)));
         match call.call {
             _ if is_token && call.changes() => 0,
+            // It breaks a dead holder's lock.
+            Call::Remove | Call::Rename if is_lock && before_refresh => 0,
             Call::Lock if is_lock => 1,
             _ if is_lock && call.changes() => 1,
             Call::Rename | Call::Remove => 2,

@@ -2,6 +2,7 @@
 
 use std::ffi::OsStr;
 use std::fs::{self, File};
+use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 use std::path::{Component, Path, PathBuf};
@@ -132,7 +133,13 @@ pub fn decode(notice: &libc::seccomp_notif, root: &Path) -> Option<FileCall> {
     let [_, second, third, ..] = caller.arguments;
     match detail {
         Detail::Nothing => {}
-        Detail::From(place) => decoded.from = caller.path(place),
+        Detail::From(place) => {
+            decoded.from = caller.path(place);
+            // What the kernel copies is never in the caller's memory.
+            if let Some(source) = decoded.from.as_ref().filter(|source| call == Call::Write && source.is_file()) {
+                let _ = File::open(source).and_then(|it| it.take(MAX_DATA).read_to_end(&mut decoded.data));
+            }
+        }
         Detail::OpenFlags(index) => decoded.manner = opening(caller.arguments[index] as i32),
         Detail::OpenHow => decoded.manner = opening(word(&caller.read(third, 8), 0)? as i32),
         Detail::Creat => decoded.manner = opening(libc::O_CREAT | libc::O_TRUNC),
