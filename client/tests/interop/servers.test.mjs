@@ -47,7 +47,7 @@ async function logInRaceAndLogOut(t, url) {
   }
 
   const file = (name) => join(user.home, "mcp-tokens", name);
-  const [{ client_id }, { token_endpoint }] = ["client", "meta"].map((it) =>
+  const [{ client_id, client_secret }, { token_endpoint }] = ["client", "meta"].map((it) =>
     JSON.parse(readFileSync(file(`lab.${it}.json`))),
   );
   const body = new URLSearchParams({
@@ -55,8 +55,9 @@ async function logInRaceAndLogOut(t, url) {
     refresh_token: user.tokens().refresh_token,
     client_id,
   });
+  const headers = client_secret && { authorization: `Basic ${btoa(`${client_id}:${client_secret}`)}` };
   output(await user.run("logout", "lab"));
   assert.ok(!existsSync(file("lab.json")));
-  const refusal = await (await fetch(token_endpoint, { method: "POST", body })).json();
+  const refusal = await (await fetch(token_endpoint, { method: "POST", headers, body })).json();
   assert.equal(refusal.error, "invalid_grant");
 }

@@ -56,6 +56,7 @@ impl Measurement {
                 "the resource metadata does not name exactly the MCP URL",
             ),
             (metadata.is_some_and(|it| it.embeds_resource), "the authorization endpoint has a `resource` of its own"),
+            (login.scope_is_ceiling, "a scope must be registered first"),
             (login.needs_localhost, "it refuses a loopback address"),
             (login.registration.is_some() && login.registration_refused.is_some(), "it refuses some registrations"),
             (login.resource.is_some_and(|it| it != ResourceAtLogin::Accepted), "it refuses `resource`"),

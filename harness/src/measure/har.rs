@@ -2,9 +2,11 @@
 
 use std::borrow::Cow;
 use std::fmt;
+use std::io::Read;
 use std::path::Path;
 
 use base64::prelude::*;
+use chrono::{DateTime, FixedOffset};
 use http::{HeaderName, HeaderValue};
 use serde::de::{DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
@@ -42,7 +44,7 @@ pub enum HarError {
     #[error("it is larger than {} GiB", MAX_BYTES >> 30)]
     TooLarge,
     /// It is not JSON, or has another shape.
-    #[error("it is not a HAR file: the JSON is wrong at line {0}, column {1}")]
+    #[error("it is not a HAR file: its syntax, or the type of a value, is wrong at line {0}, column {1}")]
     Malformed(usize, usize),
     /// It is some other JSON.
     #[error("it is not a HAR file: it has no `log.entries`")]
@@ -52,10 +54,11 @@ pub enum HarError {
 impl Capture {
     /// Reads a file in UTF-8, or in UTF-16 with a byte-order mark.
     pub fn read(path: &Path) -> Result<Self, HarError> {
-        if std::fs::metadata(path)?.len() > MAX_BYTES {
+        let (file, mut bytes) = (std::fs::File::open(path)?, Vec::new());
+        // A pipe has no length to go by.
+        if file.metadata()?.len() > MAX_BYTES || file.take(MAX_BYTES + 1).read_to_end(&mut bytes)? as u64 > MAX_BYTES {
             return Err(HarError::TooLarge);
         }
-        let bytes = std::fs::read(path)?;
         let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
         let mut capture = Self::default();
         let reader = Descent { keys: &["log", "entries"], capture: &mut capture };
@@ -129,7 +132,7 @@ struct Entry<'a> {
 struct Message<'a> {
     method: Option<String>,
     url: Option<String>,
-    status: Option<i64>,
+    status: Option<f64>,
     #[serde(borrow)]
     headers: Option<Vec<Pair<'a>>>,
     #[serde(borrow, alias = "postData")]
@@ -158,8 +161,7 @@ struct Pair<'a> {
 impl Entry<'_> {
     fn exchange(self) -> Option<Exchange> {
         let (request, response) = (self.request?, self.response.unwrap_or_default());
-        let start =
-            chrono::DateTime::parse_from_rfc3339(&self.started_date_time?).ok()?.timestamp_micros() as f64 / 1e6;
+        let start = self.started_date_time?.parse::<DateTime<FixedOffset>>().ok()?.timestamp_micros() as f64 / 1e6;
         // Start times are cut to milliseconds, which must not make two requests in a row look simultaneous.
         let end = start + (self.time.unwrap_or_default() - 1.0).max(0.0) / 1e3;
 
@@ -170,7 +172,7 @@ impl Entry<'_> {
             method: request.method?,
             url: Url::parse(&request.url?).ok()?,
         };
-        let status = response.status.and_then(|it| u16::try_from(it).ok()).filter(|it| (200..600).contains(it));
+        let status = response.status.map(|it| it as u16).filter(|it| (200..600).contains(it));
         let mut reply = Reply { status: status.unwrap_or(0), headers: response.headers().collect(), body: None };
         let is_empty = reply.headers.get("content-length").is_some_and(|length| length == "0")
             || status >= Some(300) && response.content.as_ref().is_some_and(|it| it.size == Some(0.0));

@@ -101,6 +101,10 @@ struct Login {
     resource: Option<ResourceAtLogin>,
     /// What became of a login with no `scope`, if one with a scope then worked.
     missing_scope: Option<MissingScope>,
+    /// Whether a scope was refused until the client had registered it.
+    scope_is_ceiling: bool,
+    /// How the last attempt ended, if none gave a token.
+    failure: Option<LoginFailure>,
     tokens: Option<TokenReply>,
     token_accepted: Option<bool>,
     case_strict_bearer: Option<bool>,
@@ -121,6 +125,16 @@ enum SecretGiven {
     AsAsked,
     Unasked(AuthMethod),
     Unannounced,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+enum LoginFailure {
+    /// The authorization endpoint answered, in place of a redirect.
+    Page(ErrorShape),
+    /// With this `error`.
+    Callback(String),
+    Exchange(ErrorShape),
 }
 
 /// What made the difference, after a registration was refused.

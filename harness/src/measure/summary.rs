@@ -28,6 +28,12 @@ impl Measurement {
             ("access token", login.tokens.as_ref().map(|it| tokens(it, login))),
             ("refresh token", login.refresh_tokens.map(refresh_tokens)),
         ];
+        facts.extend(
+            login
+                .failure
+                .as_ref()
+                .map(|failure| ("the login", Some(format!("{failure}; the preset does not play this")))),
+        );
         if login.refresh_tokens != Some(RefreshTokens::Never) {
             facts.extend(refresh.facts());
         }
@@ -247,6 +253,16 @@ fn either(holds: bool, yes: &'static str, no: &'static str) -> &'static str {
 
 fn list(parts: impl IntoIterator<Item = Option<String>>) -> String {
     parts.into_iter().flatten().collect::<Vec<_>>().join("; ")
+}
+
+impl fmt::Display for LoginFailure {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Page(shape) => write!(f, "failed: the authorization request got {shape}"),
+            Self::Callback(error) => write!(f, "failed: the callback says {error}"),
+            Self::Exchange(shape) => write!(f, "failed: the token request got {shape}"),
+        }
+    }
 }
 
 impl fmt::Display for Replayed {

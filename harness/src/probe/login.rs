@@ -32,6 +32,7 @@ pub(super) struct Terms {
     pub resource_at_login: bool,
     pub resource_at_refresh: bool,
     pub scope_at_refresh: bool,
+    pub registers_scopes: bool,
     /// Further parameters of the authorization request.
     pub extra: Vec<(&'static str, &'static str)>,
 }
@@ -47,7 +48,14 @@ impl Terms {
     pub fn at(server: &Server, scope: Option<String>) -> Self {
         let given = scope.map(|scope| scope.split_whitespace().map(str::to_owned).collect());
         let scopes = given.unwrap_or_else(|| server.scopes.clone());
-        Self { scopes, resource_at_login: true, resource_at_refresh: true, scope_at_refresh: false, extra: Vec::new() }
+        Self {
+            scopes,
+            resource_at_login: true,
+            resource_at_refresh: true,
+            scope_at_refresh: false,
+            registers_scopes: false,
+            extra: Vec::new(),
+        }
     }
 
     pub fn scope(&self) -> Option<String> {
@@ -90,11 +98,11 @@ impl<U: User> Probe<U> {
                 return Err(failure.into());
             }
         }
-        let is_listed = self.server.issuer_scopes().iter().any(|scope| scope == OFFLINE);
         let plain = self.terms.clone();
-        let mut offline = Terms { extra: vec![("prompt", "consent")], ..plain.clone() };
-        offline.scopes.push(OFFLINE.to_owned());
-        let offline = (is_listed && !plain.scopes.iter().any(|scope| scope == OFFLINE)).then_some(offline);
+        let offline = self.offline_scope().map(|scope| {
+            let scopes = [&plain.scopes[..], &[scope.to_owned()]].concat();
+            Terms { scopes, extra: vec![("prompt", "consent")], ..plain.clone() }
+        });
         for terms in offline.into_iter().chain([Terms { extra: vec![("access_type", "offline")], ..plain }]) {
             if !self.grants.iter().any(Grant::is_alive) && self.logins < MOST_LOGINS {
                 self.terms = terms;
@@ -123,6 +131,12 @@ impl<U: User> Probe<U> {
         self.wire.send(request).await.is_ok_and(|reply| reply.succeeded())
     }
 
+    /// The scope for a refresh token, if the issuer lists it and the probe does not ask for it yet.
+    fn offline_scope(&self) -> Option<&'static str> {
+        let has = |scopes: &[String]| scopes.iter().any(|scope| scope == OFFLINE);
+        (has(&self.server.issuer_scopes()) && !has(&self.terms.scopes)).then_some(OFFLINE)
+    }
+
     /// Changes one thing that a failure points at. No change is made twice.
     async fn give_way(&mut self, failure: &Failure) -> Result<bool, ProbeError> {
         let error = match failure {
@@ -142,6 +156,10 @@ impl<U: User> Probe<U> {
             // Any other scope could let the probe do more than it needs to.
             self.terms.scopes.extend(self.server.issuer_scopes().into_iter().find(|scope| scope == "openid"));
             return Ok(!self.terms.scopes.is_empty());
+        }
+        if error == "invalid_scope" && !self.terms.registers_scopes && self.setup.client_id.is_none() {
+            self.terms.registers_scopes = true;
+            return self.enrol(self.client().redirect_uri.clone()).await.map(|()| true);
         }
         Ok(false)
     }
@@ -179,6 +197,17 @@ impl<U: User> Probe<U> {
             });
             if is_native {
                 metadata["application_type"] = "native".into();
+            }
+            if self.terms.registers_scopes {
+                metadata["scope"] = self
+                    .terms
+                    .scopes
+                    .iter()
+                    .map(String::as_str)
+                    .chain(self.offline_scope())
+                    .collect::<Vec<_>>()
+                    .join(" ")
+                    .into();
             }
             let reply = self.wire.send(Outgoing::post(&endpoint, "application/json", metadata.to_string())).await?;
             if let Some(id) = text(&reply, "client_id").filter(|_| reply.succeeded()) {

@@ -89,7 +89,14 @@ fn the_way_in_which_it_was_saved_makes_no_difference() {
     let backwards: Vec<_> = entries().into_iter().rev().collect();
     let longer = har(&[entries(), vec![refresh(9, "private-later", 200, tokens(9))]].concat());
     let cut_short = longer[..longer.rfind("postData").unwrap()].to_owned();
-    let texts = [format!("\u{feff}{clean}"), clean.replace('\n', "\r\n"), har(&as_charles), har(&backwards), cut_short];
+    let texts = [
+        format!("\u{feff}{clean}"),
+        clean.replace('\n', "\r\n"),
+        clean.replace("+02:00", "+0200").replace(": 401", ": 401.0"),
+        har(&as_charles),
+        har(&backwards),
+        cut_short,
+    ];
     for (number, bytes) in texts.map(String::into_bytes).into_iter().chain([utf16]).enumerate() {
         assert_eq!(preset_of(&desk, bytes), expected, "form {number}");
     }
@@ -101,6 +108,15 @@ fn an_outage_that_was_answered_as_a_dead_token_is_pointed_out() {
     let blink = json!({"error": "invalid_grant", "error_description": "Upstream refresh failed: 503"});
     desk.write("a.har", &har(&[refresh(1, "private-refresh-1", 400, blink)]));
     desk.grantlab("import a.har").expect(0, "A passing fault was answered with 400 invalid_grant");
+}
+
+#[test]
+fn a_login_that_failed_is_explained() {
+    let desk = Desk::new();
+    let mut exchange = refresh(1, "", 401, json!({"error": "invalid_client"}));
+    exchange["request"]["postData"]["text"] = "grant_type=authorization_code&code=private-code".into();
+    desk.write("a.har", &har(&[exchange]));
+    desk.grantlab("import a.har").expect(0, "failed: the token request got 401 invalid_client");
 }
 
 #[test]

@@ -1,10 +1,12 @@
 //! `grantlab probe`, aimed at worlds that the test starts.
 
-use std::process::Command;
+use std::io::{BufRead, BufReader};
+use std::process::{Command, Stdio};
 
 use grantlab::history::{Endpoint, SecretKind};
 use grantlab::preset::BuiltIn;
 use grantlab::serve::{Server, Setup};
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tokio::runtime::Runtime;
 
@@ -85,6 +87,7 @@ fn a_quirk_is_found_again_under_its_own_name() {
     let desk = Desk::new();
     for quirk in [
         "auth-only-on-tool-call",
+        "dcr-scope-is-ceiling",
         "dead-rt-invalid-request",
         "expires-in-string",
         "grace-one-generation",
@@ -108,6 +111,30 @@ fn a_quirk_is_found_again_under_its_own_name() {
         Lab::new(quirk).probe(&desk, "--wait 0 --out probed.toml").expect(0, "grantlab replay probed-case.toml");
         assert!(desk.read("probed.toml").contains(&format!("\"{quirk}\"")), "{quirk}: {}", desk.read("probed.toml"));
     }
+}
+
+#[test]
+fn a_correct_client_passes_the_case_that_is_written() {
+    let desk = Desk::new();
+    for vendor in ["asana", "fastmcp", "figma", "refresh-upstream-transient"] {
+        Lab::new(vendor).probe(&desk, "--out probed.toml").expect(0, "");
+        desk.grantlab("replay probed-case.toml").expect(0, "PASS");
+    }
+}
+
+#[test]
+fn an_interrupted_probe_revokes_its_grants() {
+    let lab = Lab::new("grace-one-generation");
+    let mut command = Command::new(GRANTLAB);
+    command.args(["probe", &lab.server.urls().mcp_url, "--follow"]).stdout(Stdio::null()).stderr(Stdio::piped());
+    let mut child = command.spawn().unwrap();
+    let mut lines = BufReader::new(child.stderr.take().unwrap()).lines().map(Result::unwrap);
+    lines.find(|line| line.contains("Trying it again")).unwrap();
+    kill_process(Pid::from_child(&child), Signal::INT).unwrap();
+    assert!(lines.any(|line| line.contains("stopped early")));
+    assert_eq!(child.wait().unwrap().code(), Some(1));
+    let history = lab.server.history();
+    assert_eq!(history.requests_to(Endpoint::Revoke).filter(|it| it.reply().unwrap().revoked_grant).count(), 2);
 }
 
 #[test]

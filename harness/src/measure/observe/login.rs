@@ -10,7 +10,7 @@ use super::Server;
 use crate::history::Endpoint;
 use crate::measure::exchange::decode_form;
 use crate::measure::{
-    Exchange, Login, Registration, RegistrationNeeds, ResourceAtLogin, SecretGiven, TokenReply, scrub,
+    Exchange, Login, LoginFailure, Registration, RegistrationNeeds, ResourceAtLogin, SecretGiven, TokenReply, scrub,
 };
 use crate::world::{AuthMethod, IssParameter, MissingScope, RefreshTokens, TokenFormat};
 
@@ -42,6 +42,11 @@ pub(super) fn observe(server: &Server) -> Login {
         iss: answered().next().map(|it| iss(server, it.parameter("iss"))),
         resource: attempts.iter().filter(|it| it.request.param("resource").is_some()).find_map(resource),
         missing_scope: missing_scope(&attempts),
+        scope_is_ceiling: attempts.iter().any(|it| it.parameter("error") == Some("invalid_scope"))
+            && registered.is_some_and(|it| it.param("scope").is_none())
+            && server.answered_at(Endpoint::Register).any(|it| it.succeeded() && it.param("scope").is_some())
+            && issuing().next().is_some(),
+        failure: failure(server, &attempts).filter(|_| issuing().next().is_none()),
         tokens: any_tokens().find_map(token_reply),
         token_accepted,
         case_strict_bearer: misspelt.filter(|_| token_accepted != Some(false)).map(Exchange::is_denied),
@@ -132,6 +137,15 @@ fn resource(attempt: &Attempt) -> Option<ResourceAtLogin> {
         (_, Some(it)) if it.gave_tokens() => Some(ResourceAtLogin::Accepted),
         _ => None,
     }
+}
+
+fn failure(server: &Server, attempts: &[Attempt]) -> Option<LoginFailure> {
+    let exchange = server.answered_at(Endpoint::Token).last().map(|it| LoginFailure::Exchange(it.error_shape()));
+    exchange.or_else(|| {
+        let last = attempts.last()?;
+        let page = (last.request.status >= 400).then(|| LoginFailure::Page(last.request.error_shape()));
+        last.parameter("error").and_then(scrub::code).map(LoginFailure::Callback).or(page)
+    })
 }
 
 fn missing_scope(attempts: &[Attempt]) -> Option<MissingScope> {

@@ -59,8 +59,9 @@ fn resource_metadata(writer: &mut Writer, discovery: &Discovery) {
         at.retain(|place| place != pointer);
         at.insert(0, pointer.clone());
     }
-    // The document was on another origin, where the challenge pointed.
-    if at.is_empty() && discovery.resource_metadata.is_some() {
+    let has_pointer = discovery.anonymous.as_ref().is_some_and(|it| it.challenge == Challenge::Pointer);
+    // It points at another origin.
+    if has_pointer && discovery.pointer.is_none() {
         at.push("/resource".to_owned());
         writer.set("resource-metadata.pointer", "{stranger}/mirror/mcp/resource");
     }

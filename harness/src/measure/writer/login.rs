@@ -4,14 +4,16 @@ use serde_json::json;
 
 use super::{TOKEN_ENDPOINT, Writer};
 use crate::measure::{Login, Measurement, Registration, RegistrationNeeds, ResourceAtLogin, SecretGiven, TokenReply};
-use crate::world::{IssParameter, RefreshTokens};
+use crate::world::{AuthMethod, IssParameter, RefreshTokens, ResourceParameter};
 
 pub(super) fn write(writer: &mut Writer, measurement: &Measurement) {
     let login = &measurement.login;
     login.registration.iter().for_each(|it| registration(writer, it));
     refused_registration(writer, login);
     if measurement.needs_pre_registration() || (login.registration.is_none() && login.client_auth.is_some()) {
-        let client = login.client_auth.map_or(json!({}), |method| json!({"auth-method": method}));
+        // That one way of sending the secret worked says nothing against the other.
+        let client =
+            if login.client_auth == Some(AuthMethod::None) { json!({"auth-method": "none"}) } else { json!({}) };
         writer.set("registration.clients", [client]);
     }
     writer.quirk_if(login.needs_localhost, "redirect-localhost-only");
@@ -23,9 +25,13 @@ pub(super) fn write(writer: &mut Writer, measurement: &Measurement) {
     match (login.resource, login.token_accepted) {
         (Some(ResourceAtLogin::RejectedAtAuthorization), _) => writer.quirk("resource-param-rejected"),
         (Some(ResourceAtLogin::RejectedAtExchange), _) => writer.quirk("invalid-target-at-exchange"),
+        (_, Some(false)) if measurement.refresh.resource.is_some_and(|it| it != ResourceParameter::Ignored) => {
+            writer.set("mcp.audience", "none")
+        }
         (_, Some(false)) => writer.quirk("resource-ignored-wrong-audience"),
         _ => {}
     }
+    writer.quirk_if(login.scope_is_ceiling, "dcr-scope-is-ceiling");
     writer.set("scopes.missing", login.missing_scope);
     writer.set("mcp.case-strict-bearer", login.case_strict_bearer);
     login.tokens.iter().for_each(|it| tokens(writer, it));

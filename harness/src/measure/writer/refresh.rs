@@ -12,8 +12,7 @@ pub(super) fn write(writer: &mut Writer, seen: &Refreshing) {
         Some(Successor::Same) => writer.quirk("refresh-echoes-same-token"),
         Some(Successor::New) | None => rotation(writer, seen),
     }
-    let is_taken =
-        ["resource-param-rejected", "resource-ignored-wrong-audience"].iter().any(|it| writer.quirks.contains(it));
+    let is_taken = writer.quirks.contains(&"resource-param-rejected");
     match seen.resource {
         Some(ResourceParameter::Rejected) => writer.quirk("refresh-rejects-resource"),
         Some(ResourceParameter::Required) => writer.quirk("refresh-requires-resource"),
