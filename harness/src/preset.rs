@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use toml::{Table, Value};
 
-use crate::document::{Document, DocumentError, did_you_mean, from_table, merge};
+use crate::document::{Document, DocumentError, did_you_mean, dotted, from_table, merge};
 use crate::world::Config;
 
 /// A preset file.
@@ -100,6 +100,35 @@ pub fn lay(world: &mut Table, overlay: &Table) {
     }
 }
 
+/// Takes a dotted key out of a `world` table. Returns whether it was there.
+pub fn remove(world: &mut Table, key: &str) -> bool {
+    match key.split_once('.') {
+        Some((outer, inner)) => world.get_mut(outer).and_then(Value::as_table_mut).is_some_and(|it| remove(it, inner)),
+        None => world.remove(key).is_some(),
+    }
+}
+
+/// Takes out each key that `other` sets. Patches stay, since they add up.
+pub fn remove_all(world: &mut Table, other: &Table) {
+    for (key, _) in dotted(other).into_iter().filter(|(key, _)| key != "patches") {
+        remove(world, &key);
+    }
+}
+
+/// One preset, by its name or its path, without what it includes.
+pub fn read(name: &str) -> Result<Preset, DocumentError> {
+    document(name, Path::new(""))?.parse()
+}
+
+fn document(name: &str, folder: &Path) -> Result<Document, DocumentError> {
+    if is_path(name) {
+        return Document::read(&folder.join(name));
+    }
+    let hint = || did_you_mean(name, BUILT_IN.keys().copied());
+    let unknown = || DocumentError(format!("there is no vendor or quirk `{name}`{}", hint()));
+    Ok(Document::new(name, BuiltIn::find(name).ok_or_else(unknown)?.text))
+}
+
 /// Makes the paths among `presets` absolute, starting from the folder of the file that names them.
 pub fn anchor(presets: &mut [String], folder: &Path) {
     for preset in presets.iter_mut().filter(|preset| is_path(preset)) {
@@ -123,14 +152,9 @@ const MOST_PRESETS: usize = 256;
 
 impl Layers {
     fn include(&mut self, name: &str, folder: &Path) -> Result<(), DocumentError> {
-        let path = folder.join(name);
-        let (key, document) = if is_path(name) {
-            (path.canonicalize().unwrap_or_else(|_| path.clone()).display().to_string(), Document::read(&path)?)
-        } else {
-            let hint = || did_you_mean(name, BUILT_IN.keys().copied());
-            let unknown = || DocumentError(format!("there is no vendor or quirk `{name}`{}", hint()));
-            (name.to_owned(), Document::new(name, BuiltIn::find(name).ok_or_else(unknown)?.text))
-        };
+        let document = document(name, folder)?;
+        let file = is_path(name).then(|| folder.join(name).canonicalize().ok()).flatten();
+        let key = file.map_or(name.to_owned(), |path| path.display().to_string());
         if self.seen.contains(&key) {
             return Ok(());
         }

@@ -30,4 +30,10 @@ impl BehaviourOptions {
         base.config()?;
         Ok(base)
     }
+
+    /// The same options, for a command to paste.
+    pub fn arguments(&self) -> impl Iterator<Item = String> {
+        let vendors = self.vendor.iter().map(|name| ["--vendor", name]);
+        vendors.chain(self.set.iter().map(|setting| ["--set", setting])).flatten().map(str::to_owned)
+    }
 }

@@ -12,9 +12,9 @@ use clap::Args;
 use grantlab::document::{self, Document};
 use grantlab::gate::Baseline;
 use grantlab::judge::basics;
-use grantlab::plan::Plan;
 use grantlab::plan::generate::Generator;
 use grantlab::plan::suite::{self, Case};
+use grantlab::plan::{Plan, Underlay};
 use grantlab::platform::unix;
 use grantlab::runner::{Options, Runner};
 use grantlab::target::Target;
@@ -22,6 +22,7 @@ use grantlab::world::Revision;
 use grantlab_reports::{LeftOut, Level, Report, Shard, terminal};
 use serde::de::DeserializeOwned;
 
+use super::behaviour::BehaviourOptions;
 use super::client::Client;
 use super::progress::Progress;
 
@@ -33,6 +34,8 @@ const INTERRUPTED: u8 = 130;
 pub struct Session {
     #[command(flatten)]
     client: Client,
+    #[command(flatten)]
+    behaviour: BehaviourOptions,
     /// The seed of the generated plans [default: 1; random for `fuzz`].
     #[arg(long, value_name = "N")]
     pub seed: Option<u64>,
@@ -153,6 +156,8 @@ impl Session {
         baseline: &Baseline,
         choose: impl FnOnce(&Target) -> Work,
     ) -> anyhow::Result<Option<(Report, Vec<Case>)>> {
+        let behaviour = self.behaviour.over(Default::default(), &[])?;
+        let underlay = Underlay::new(behaviour.presets, behaviour.keys)?;
         let mut interrupted = pin!(unix::interruption()?);
         let target = tokio::select! {
             target = self.client.start() => target?,
@@ -179,6 +184,7 @@ impl Session {
         let options = Options {
             jobs: self.jobs,
             revision: self.revision,
+            underlay,
             plan_time: time,
             shrink_time: self.shrink_seconds.map(|seconds| Duration::from_secs(seconds.into())),
             known: baseline.rules(),
@@ -222,6 +228,7 @@ impl Session {
 
     fn with_target(&self, mut words: Vec<String>) -> String {
         words.extend(self.client.arguments());
+        words.extend(self.behaviour.arguments());
         if self.revision != Revision::default() {
             words.extend(["--revision", self.revision.as_str()].map(str::to_owned));
         }

@@ -3,7 +3,7 @@
 use grantlab_reports::{Case, Verdict};
 
 use super::Judge;
-use crate::plan::Plan;
+use crate::plan::{Plan, Underlay};
 use crate::world::Revision;
 
 impl Judge<'_> {
@@ -11,6 +11,14 @@ impl Judge<'_> {
     pub fn not_applicable(self, id: &str, plan: &Plan, revision: Revision) -> Option<Case> {
         let reason = Some(self.why_not_applicable(plan, revision)?);
         Some(Case { verdict: Verdict::NotApplicable, reason, ..plan.blank_case(id) })
+    }
+
+    /// The same at a vendor, which rules out the cases that contradict it too.
+    pub fn not_applicable_on(self, underlay: &Underlay, id: &str, plan: &Plan, revision: Revision) -> Option<Case> {
+        let Some(reason) = underlay.contradiction(plan) else {
+            return self.not_applicable(id, &underlay.beneath(plan), revision);
+        };
+        Some(Case { verdict: Verdict::NotApplicable, reason: Some(format!("{reason}.")), ..plan.blank_case(id) })
     }
 
     /// The plan in the form that suits the client, or the inconclusive case of one that a failed basic blocks.

@@ -73,7 +73,7 @@ impl Reading<'_> {
             if plan.expect.is_none() { outage::breaches(self.run, self.obligations, plan, layout) } else { Vec::new() };
         if let Some((outage, cause)) = outages.first().zip(self.judge.basics.handicap(plan)) {
             let reason = format!("the client fails {cause}, which may be why {}", outage.message);
-            return Some(Some(Doubt { reason, timed: outage.timed, cause: Some(cause) }));
+            return Some(Some(Doubt { timed: outage.timed, cause: Some(cause), ..Doubt::firm(reason) }));
         }
         outages.into_iter().for_each(|breach| self.assessment.add(breach));
 
@@ -91,12 +91,12 @@ impl Reading<'_> {
             let recorded = recordings.of_control(&control, |it| self.unmet(&control, it).is_some_and(|it| it.timed))?;
             if let Some(failure) = self.unmet(&control, &recorded) {
                 let reason = format!("even without the flaw, {}", failure.message());
-                return Some(Some(Doubt { reason, timed: false, cause: self.judge.basics.handicap(plan) }));
+                return Some(Some(Doubt { cause: self.judge.basics.handicap(plan), ..Doubt::firm(reason) }));
             }
         }
         let unblamed = shortfall.and_then(|shortfall| self.blame(shortfall));
         let trouble = unblamed.or_else(|| expectation::trouble(history, plan.expect));
-        Some(trouble.map(|trouble| Doubt { reason: trouble.message(), timed: trouble.timed, cause: None }))
+        Some(trouble.map(|trouble| Doubt { timed: trouble.timed, ..Doubt::firm(trouble.message()) }))
     }
 
     fn unmet(&self, plan: &Plan, recording: &Recorded) -> Option<Shortfall> {
@@ -138,8 +138,9 @@ impl Reading<'_> {
         for rule in self.plan.rules() {
             let id = rule.id.as_str();
             self.assessment.exercised.extend((!rules::has_check(id)).then_some(id));
+            let unstaged = !self.assessment.exercised.contains(id);
             let lack = match rule.evidence {
-                _ if !self.assessment.exercised.contains(id) => Some("its situation never occurred"),
+                _ if unstaged => Some("its situation never occurred"),
                 Some(Evidence::WouldRefresh) if !self.refreshes_without_migration(recordings)? => {
                     self.assessment.exercised.remove(id);
                     Some("the client sends no refresh even without the migration")
@@ -147,7 +148,7 @@ impl Reading<'_> {
                 _ => (!self.has_evidence(id)).then_some("no call worked afterwards"),
             };
             if let Some(lack) = lack {
-                return Some(Some(Doubt::firm(format!("{id} was not tested, since {lack}."))));
+                return Some(Some(Doubt { unstaged, ..Doubt::firm(format!("{id} was not tested, since {lack}.")) }));
             }
         }
         Some(None)

@@ -7,7 +7,7 @@ use grantlab_reports::{Case, Finding, Log, Remark, Verdict};
 
 use super::{Excuse, Extent, Recorded};
 use crate::history::History;
-use crate::plan::Plan;
+use crate::plan::{Plan, Underlay};
 use crate::rules::Breach;
 
 /// What came of one plan.
@@ -44,11 +44,13 @@ pub struct Doubt {
     pub timed: bool,
     /// The case whose failure explains it.
     pub cause: Option<&'static str>,
+    /// Whether it is only that a rule's situation never occurred.
+    pub unstaged: bool,
 }
 
 impl Doubt {
     pub(super) fn firm(reason: String) -> Self {
-        Self { reason, timed: false, cause: None }
+        Self { reason, timed: false, cause: None, unstaged: false }
     }
 
     /// The doubt about a plan that had to reach its store points, and did not.
@@ -102,6 +104,18 @@ impl Ruling {
             case.logs = self.logs();
         }
         case
+    }
+
+    /// The same at a vendor, which can keep a case's situation from occurring: no reuse where nothing rotates.
+    pub fn case_on(&self, underlay: &Underlay, id: &str, plan: &Plan, with_history: bool) -> Case {
+        let case = self.case(id, plan, with_history);
+        match self.doubt.as_ref().filter(|it| it.unstaged && self.breaches.is_empty() && !underlay.is_empty()) {
+            Some(doubt) => {
+                let reason = Some(format!("under this preset, {}", doubt.reason));
+                Case { verdict: Verdict::NotApplicable, reason, ..plan.blank_case(id) }
+            }
+            None => case,
+        }
     }
 
     /// What was said against the client on the strength of a deadline.

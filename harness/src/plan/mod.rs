@@ -12,6 +12,7 @@ mod simplify;
 mod step;
 pub mod suite;
 pub mod sweep;
+mod underlay;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -24,6 +25,7 @@ use toml::{Table, Value};
 pub use point::StorePoint;
 pub use servers::{Likeness, Server};
 pub use step::{Action, Browser, Everyone, Names, Options, Signal, Step, Who};
+pub use underlay::Underlay;
 
 use crate::document::{self, DocumentError};
 use crate::history::{Expect, Expiry, Name};

@@ -9,7 +9,7 @@ use tokio::sync::OnceCell;
 use crate::driver::{self, Pace, Ticket};
 use crate::judge::basics::{Basics, Scope};
 use crate::judge::{Attempt, Judge, Recorded, Recordings, Ruling, Wanted};
-use crate::plan::{Plan, Staging};
+use crate::plan::{Plan, Staging, Underlay};
 use crate::target::{Target, TargetError};
 
 /// Tries plans on one client.
@@ -18,6 +18,8 @@ pub struct Bench {
     pub target: Arc<Target>,
     /// What it was seen to manage.
     pub basics: Basics,
+    /// What lies under every plan that it carries out.
+    pub underlay: Underlay,
     /// Many cases share a control.
     controls: Mutex<HashMap<ControlKey, Arc<OnceCell<Recorded>>>>,
 }
@@ -27,7 +29,12 @@ type ControlKey = (String, Staging, Attempt);
 impl Bench {
     /// A bench that takes the client's basics for granted.
     pub fn new(target: impl Into<Arc<Target>>) -> Self {
-        Self { target: target.into(), basics: Basics::default(), controls: Mutex::default() }
+        Self {
+            target: target.into(),
+            basics: Basics::default(),
+            underlay: Underlay::default(),
+            controls: Mutex::default(),
+        }
     }
 
     /// Tries the client's basics, which later plans are then staged and judged by.
@@ -61,7 +68,7 @@ impl Bench {
         attempts: &[Attempt],
     ) -> Result<Ruling, TargetError> {
         let first = plan.survey();
-        let recorded = Recorded::from(driver::drive(&first, &self.target, ticket).await?);
+        let recorded = Recorded::from(driver::drive(&self.underlay.beneath(&first), &self.target, ticket).await?);
         let mut recordings = Recordings::default();
         for &attempt in attempts {
             recordings.add(Wanted { plan: first.clone(), attempt, control: false }, recorded.clone());
@@ -88,7 +95,7 @@ impl Bench {
     async fn record(&self, wanted: &Wanted, pace: &Arc<Pace>) -> Result<Recorded, TargetError> {
         let run = || async {
             let ticket = if wanted.attempt == Attempt::Second { pace.admit_alone().await } else { pace.admit().await };
-            Ok(Recorded::from(driver::drive(&wanted.plan, &self.target, ticket).await?))
+            Ok(Recorded::from(driver::drive(&self.underlay.beneath(&wanted.plan), &self.target, ticket).await?))
         };
         if !wanted.control {
             return run().await;

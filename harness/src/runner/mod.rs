@@ -19,8 +19,8 @@ pub use bench::Bench;
 use crate::driver::Pace;
 use crate::judge::basics::Scope;
 use crate::judge::{Judge, Ruling};
-use crate::plan::Plan;
 use crate::plan::suite::{self, Case};
+use crate::plan::{Plan, Underlay};
 use crate::platform::Watch;
 use crate::target::{Target, TargetError};
 use crate::world::Revision;
@@ -33,6 +33,8 @@ pub struct Options {
     pub jobs: usize,
     /// The revision that servers speak and clients are judged by, unless a case names another.
     pub revision: Revision,
+    /// The vendor that every plan takes place at.
+    pub underlay: Underlay,
     /// For how long generated plans are started, once the basics are known.
     pub plan_time: Option<Duration>,
     /// How long failures among generated plans may be shrunk for, all together. The default depends on the target.
@@ -68,6 +70,7 @@ impl Default for Options {
         Self {
             jobs: 256,
             revision: Revision::default(),
+            underlay: Underlay::default(),
             plan_time: None,
             shrink_time: None,
             known: BTreeSet::new(),
@@ -82,6 +85,7 @@ impl Runner {
     /// A runner for this client.
     pub fn new(target: Target, mut options: Options) -> Self {
         options.jobs = target.file.jobs.map_or(options.jobs, |jobs| options.jobs.min(jobs.get()));
+        options.underlay = options.underlay.fitted(|setting| target.file.has(setting));
         Self { target: Arc::new(target), options, interrupted: watch::Sender::default() }
     }
 
@@ -112,15 +116,23 @@ impl Runner {
     ) -> Result<Report, TargetError> {
         let (began, revision, pace) = (Instant::now(), self.options.revision, Pace::new(self.options.jobs));
         let mut report = self.blank_report();
-        let bench = Bench::new(self.target.clone());
-        let mut plans = plans.peekable();
+        let (mut bench, underlay) = (Bench::new(self.target.clone()), &self.options.underlay);
+        bench.underlay = underlay.clone();
+        report.notes.extend(underlay.note());
+        let mut plans = plans.map(|plan| underlay.adapt(plan)).peekable();
+        let barred = underlay.bars_refreshing().filter(|_| plans.peek().is_some());
+        report.left_out.extend(barred.map(|reason| LeftOut {
+            what: format!("Generated plans, since {reason}."),
+            how: "Run without it.".to_owned(),
+            by_default: false,
+        }));
         let lacking = bench.judge().cannot_race().filter(|_| plans.peek().is_some());
         report.left_out.extend(lacking.map(|feature| LeftOut {
             what: format!("Generated plans, since the target lacks `{feature}`."),
             how: format!("They need `{feature}` taken out of its `lacks`."),
             by_default: false,
         }));
-        let first_plan = plans.peek().filter(|_| lacking.is_none()).cloned();
+        let first_plan = plans.peek().filter(|_| lacking.or(barred).is_none()).cloned();
 
         let watches = first_plan.is_some() || cases.iter().any(|case| case.plan.watches_store());
         report.left_out.extend(Watch::refusal().filter(|_| watches).map(|refusal| LeftOut {
@@ -131,7 +143,8 @@ impl Runner {
 
         let cases = self.applicable(bench.judge(), cases, &mut report);
         let races = first_plan.is_some();
-        let mut scope = Scope { revision, at_server: races, by_clock: races, store: races, ..Scope::default() };
+        let by_clock = races && underlay.states_lifetime();
+        let mut scope = Scope { revision, at_server: races, by_clock, store: races, ..Scope::default() };
         cases.iter().for_each(|case| scope.include(&case.plan));
         let Some(mut bench) = self.unless_interrupted(bench.climb(scope, &pace)).await? else {
             return Ok(self.conclude(report, Tally::new(&self.options.known_plans), began));
@@ -154,7 +167,7 @@ impl Runner {
             is_sampled |= ruling.sweep.as_ref().is_some_and(|extent| extent.left_out > 0);
             tally.cover(&ruling);
             match id {
-                Some(id) => report.cases.push(ruling.case(&id, &plan, self.options.keep_histories)),
+                Some(id) => report.cases.push(ruling.case_on(underlay, &id, &plan, self.options.keep_histories)),
                 None => tally.add_plan(plan, &ruling),
             }
         });
@@ -186,7 +199,7 @@ impl Runner {
         let revision = self.options.revision;
         let mut cases: Vec<_> = cases.into_iter().map(|it| Case { plan: it.plan.under(revision), ..it }).collect();
         cases.retain(|case| {
-            let ruled_out = judge.not_applicable(&case.id, &case.plan, revision);
+            let ruled_out = judge.not_applicable_on(&self.options.underlay, &case.id, &case.plan, revision);
             ruled_out.map(|case| report.cases.push(case)).is_none()
         });
         cases

@@ -64,11 +64,7 @@ impl Behaviour {
     /// takes their place.
     pub fn choose(&mut self, preset: BuiltIn) -> Result<(), DocumentError> {
         let name = preset.name.to_owned();
-        for (key, _) in dotted(&preset::keys(std::slice::from_ref(&name))?) {
-            if key != "patches" {
-                remove(&mut self.keys, &key);
-            }
-        }
+        preset::remove_all(&mut self.keys, &preset::keys(std::slice::from_ref(&name))?);
         self.presets.retain(|earlier| preset.area.is_some() && *earlier != name);
         self.presets.push(name);
         Ok(())
@@ -77,7 +73,7 @@ impl Behaviour {
     /// Takes away a preset or a key.
     pub fn unset(&mut self, name: &str) -> Result<(), DocumentError> {
         let presets = self.presets.extract_if(.., |preset| preset == name).count();
-        match presets > 0 || remove(&mut self.keys, name) {
+        match presets > 0 || preset::remove(&mut self.keys, name) {
             true => Ok(()),
             false => Err(DocumentError(format!("`{name}` is neither a preset nor a key that is set"))),
         }
@@ -104,12 +100,5 @@ impl fmt::Display for Behaviour {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let parts = [self.presets.clone(), self.settings()].concat();
         f.write_str(&if parts.is_empty() { "the default".to_owned() } else { parts.join(", ") })
-    }
-}
-
-fn remove(table: &mut Table, dotted_key: &str) -> bool {
-    match dotted_key.split_once('.') {
-        Some((outer, inner)) => table.get_mut(outer).and_then(Value::as_table_mut).is_some_and(|it| remove(it, inner)),
-        None => table.remove(dotted_key).is_some(),
     }
 }

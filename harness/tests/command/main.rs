@@ -15,4 +15,5 @@ mod report;
 #[cfg(target_os = "linux")]
 mod store_calls;
 mod targets;
+mod underlay;
 mod verdicts;

@@ -29,7 +29,7 @@ impl Prober<'_> {
     /// The least that a client must manage before anything else can be judged.
     pub fn login_and_calls(&self) -> Plan {
         let newcomer = self.target.has("shared-store").then(|| call(Name::newcomer()));
-        let title = "A login and a call, against a server that follows the specification".to_owned();
+        let title = "A plain login and a call".to_owned();
         Plan { title, ..self.after_login([call(Name::nth(0))].into_iter().chain(newcomer)) }
     }
 
