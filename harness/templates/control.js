@@ -37,13 +37,11 @@ function row(line) {
 }
 
 function showHistory({ lines, findings }) {
-  const [body, scroller] = [byId("lines"), byId("scroller")];
-  const following = scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < 40;
+  const body = byId("lines");
   draw("findings", findings, ({ rule, message }) => element("li", "", element("b", "", rule), " ", message));
   body.append(...lines.map(row));
   while (body.rows.length > ROWS_KEPT) body.deleteRow(0);
   byId("empty").hidden = body.rows.length > 0;
-  if (following && lines.length > 0) scroller.scrollTop = scroller.scrollHeight;
   lastLine = lines.at(-1)?.number ?? lastLine;
 }
 
@@ -99,8 +97,13 @@ async function poll() {
       byId("lines").replaceChildren();
       [logId, lastLine] = [state.log_id, 0];
     }
-    showHistory(await read(`history?after=${lastLine}`));
+    const history = await read(`history?after=${lastLine}`);
+    // Either can change the timeline's height.
+    const scroller = byId("scroller");
+    const following = scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < 4;
+    showHistory(history);
     showState(state);
+    if (following) scroller.scrollTop = scroller.scrollHeight;
   } catch {
     byId("tally").textContent = "the server has stopped";
   }

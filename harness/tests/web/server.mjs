@@ -5,13 +5,13 @@ import { once } from "node:events";
 import { createInterface } from "node:readline";
 import { binary } from "./browser.mjs";
 
-/** Resolves to the line that `--json` prints. The server stops when the test ends. */
+/** Resolves to the line that `--json` prints, with `stop`. The server stops when the test ends, at the latest. */
 export async function serve(test, ...options) {
   const child = spawn(binary("grantlab"), ["serve", "--json", ...options], { stdio: ["ignore", "pipe", "ignore"] });
   test.after(() => child.kill());
   const lines = createInterface({ input: child.stdout });
   const [line] = await Promise.race([once(lines, "line"), once(lines, "close")]);
-  return JSON.parse(line);
+  return { ...JSON.parse(line), stop: () => child.kill() && once(child, "exit") };
 }
 
 /** Opens an MCP session under an access token, and returns the HTTP status. */
