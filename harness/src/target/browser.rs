@@ -34,7 +34,7 @@ pub(super) fn install(folder: &Path) -> io::Result<()> {
 }
 
 /// The variables that lead a client to those scripts, which then write to `launches`.
-pub(super) fn environment(folder: &Path, launches: &Path) -> [(&'static str, OsString); 4] {
+pub(super) fn environment(folder: &Path, launches: &Path) -> [(&'static str, OsString); 5] {
     let mut path = folder.as_os_str().to_owned();
     path.extend([":".as_ref(), env::var_os("PATH").unwrap_or_default().as_os_str()]);
     // No X server has this number, so nothing can open on the user's desktop.
@@ -43,6 +43,8 @@ pub(super) fn environment(folder: &Path, launches: &Path) -> [(&'static str, OsS
         ("PATH", path),
         ("BROWSER", folder.join("xdg-open").into()),
         ("DISPLAY", display),
+        // A client may bring its own `xdg-open`, which prefers the browser that a desktop file there names.
+        ("XDG_DATA_DIRS", folder.into()),
         ("GRANTLAB_LAUNCHED", launches.into()),
     ]
 }
