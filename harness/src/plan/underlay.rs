@@ -8,7 +8,7 @@ use super::{Action, Plan, suite};
 use crate::document::{DocumentError, dotted};
 use crate::history::Expiry;
 use crate::preset::{self, BuiltIn};
-use crate::world::{self, Config, GrantType, RefreshTokens};
+use crate::world::{self, Config, GrantType, RefreshTokens, ResourceParameter};
 
 /// Presets and keys that lie under every plan of a run, its probes and controls included. The default is none.
 #[derive(Clone, Debug, Default)]
@@ -100,24 +100,8 @@ impl Underlay {
         if let Some(vendor) = vendors.find(|name| BuiltIn::find(name).is_some_and(|it| it.area.is_none())) {
             return Some(format!("the case is about `{vendor}`"));
         }
-        if let Some(reason) = self.bars_refreshing().filter(|_| plan.closing_expiry().is_some()) {
-            return Some(format!("the case needs a refresh, and {reason}"));
-        }
-        let has_device_flow = self.config.token.grant_types.contains(&GrantType::DeviceCode);
-        if !has_device_flow && plan.steps.iter().any(|step| matches!(step.action, Action::DeviceLogin(_))) {
-            return Some("the preset has no device flow".to_owned());
-        }
-        if !plan.servers.is_empty() && self.bars_second_server() {
-            return Some(
-                "the case has several servers, and the preset is about the addresses or the client of one".to_owned(),
-            );
-        }
-        if let Some(reason) = self.bars_migration(plan) {
-            return Some(format!("the case moves the issuer, and {reason}"));
-        }
-        let mut expiries = plan.expiries_from(0).chain(plan.rules().filter_map(|rule| rule.expiry));
-        if !self.states_lifetime() && expiries.any(|how| how == Expiry::ByClock) {
-            return Some("the case lets a token run out, and the preset states no lifetime".to_owned());
+        if let Some(reason) = self.lack(plan) {
+            return Some(reason);
         }
         let own = preset::keys(&plan.vendors.iter().filter(is_other).cloned().collect::<Vec<_>>()).unwrap_or_default();
         let revision = plan.revision.as_deref().map(|date| toml::toml! { mcp.revision = date });
@@ -144,6 +128,34 @@ impl Underlay {
         (!parts.is_empty()).then(|| format!("Every world had {}.{given}", parts.join(", ")))
     }
 
+    /// What the case needs, and the preset has not.
+    fn lack(&self, plan: &Plan) -> Option<String> {
+        let Config { authorize, token, scopes, .. } = &self.config;
+        // A patch can cut a token's life short.
+        let refreshes = plan.closing_expiry().is_some() || plan.world.contains_key("patches");
+        let mut expiries = plan.expiries_from(0).chain(plan.rules().filter_map(|rule| rule.expiry));
+        let runs_out = expiries.any(|how| how == Expiry::ByClock);
+        let uses_device = plan.steps.iter().any(|step| matches!(step.action, Action::DeviceLogin(_)));
+        let has_device = token.grant_types.contains(&GrantType::DeviceCode);
+        let is_about_resource = plan.proves.iter().any(|rule| rule.split('.').any(|part| part == "resource"));
+        let refuses_resource =
+            [authorize.resource, token.resource, token.refresh_resource].contains(&ResourceParameter::Rejected);
+        let steps_up = plan.steps.iter().any(|step| step.options.tool.is_some());
+        let lacks = [
+            ("may need a refresh", self.bars_refreshing().filter(|_| refreshes)),
+            ("moves the issuer", self.bars_migration(plan)),
+            (
+                "has several servers",
+                (!plan.servers.is_empty() && self.bars_second_server()).then_some("the preset is about one"),
+            ),
+            ("lets a token run out", (runs_out && !self.states_lifetime()).then_some("the preset states no lifetime")),
+            ("logs in a device", (uses_device && !has_device).then_some("the preset has no device flow")),
+            ("is about `resource`", (is_about_resource && refuses_resource).then_some("the preset refuses it")),
+            ("asks for more scopes", (steps_up && !scopes.refused.is_empty()).then_some("the preset refuses some")),
+        ];
+        lacks.into_iter().find_map(|(need, lack)| Some(format!("the case {need}, and {}", lack?)))
+    }
+
     fn bars_second_server(&self) -> bool {
         topics(&self.world).contains("discovery")
             || !self.config.registration.dynamic
@@ -154,7 +166,10 @@ impl Underlay {
         let moved = plan.steps.iter().position(|step| matches!(step.action, Action::Migrate(_)))?;
         let logs_in_there =
             plan.steps[moved..].iter().any(|step| matches!(step.action, Action::Login(_) | Action::StartLogin(_)));
+        let mut members = patches(&self.world).filter_map(|patch| patch.get("members"));
+        let spells_issuer = members.any(|set| set.get("issuer").or(set.get("authorization_servers")).is_some());
         match () {
+            () if spells_issuer => Some("the preset spells out one issuer's name"),
             () if self.config.resource_metadata.at.is_empty() => Some("the preset has no resource metadata to say so"),
             () if logs_in_there && !self.config.registration.dynamic => Some("the preset's client is unknown there"),
             () => None,
@@ -175,8 +190,7 @@ impl Underlay {
 
 /// The parts of a world that it shapes, among those whose keys and patches only make sense together.
 fn topics(world: &Table) -> BTreeSet<&'static str> {
-    let patches = world.get("patches").and_then(Value::as_array).into_iter().flatten();
-    let endpoints = patches.filter_map(|patch| patch.get("endpoint"));
+    let endpoints = patches(world).filter_map(|patch| patch.get("endpoint"));
     let endpoints = endpoints.flat_map(|it| it.as_array().map_or(std::slice::from_ref(it), Vec::as_slice));
     let topic = |name| match name {
         "resource-metadata" | "server-metadata" | "issuer" | "names" => Some("discovery"),
@@ -188,4 +202,8 @@ fn topics(world: &Table) -> BTreeSet<&'static str> {
     let token_keys = world.get("token").and_then(Value::as_table).into_iter().flat_map(Table::keys);
     let keys = world.keys().chain(token_keys).map(String::as_str);
     keys.chain(endpoints.filter_map(Value::as_str)).filter_map(topic).collect()
+}
+
+fn patches(world: &Table) -> impl Iterator<Item = &Value> {
+    world.get("patches").and_then(Value::as_array).into_iter().flatten()
 }
