@@ -84,8 +84,8 @@ fn a_sweep_shows_its_first_failure_and_names_the_point_of_each_other_rule() {
     let (ruling, case) = sweep(KILLS, None, &[LOCKS, TORN, TORN, LEAKS]);
     let saved = case.counterexample.unwrap();
     assert_eq!((saved.found_in, saved.steps), (3, 2));
-    assert_eq!(plan(&saved.plan).points(), "b's touch of */*");
-    let places: Vec<_> = ruling.breaches.iter().map(|it| it.message.starts_with("At b's remove of */*, ")).collect();
+    assert_eq!(plan(&saved.plan).points(), "b's remove of */*");
+    let places: Vec<_> = ruling.breaches.iter().map(|it| it.message.starts_with("At b's write of */*, ")).collect();
     assert_eq!(places[..3], [false, false, true]);
     assert_eq!(sweep(KILLS, None, &[SAVES, SAVES, KILLED, SAVES]).1.counterexample, None);
 }
