@@ -60,7 +60,7 @@ pub struct StoreCall {
     pub process: Process,
     /// What it does.
     pub call: Call,
-    /// The file, as `store/…` or `home/…`. It is absolute for a secret that is written anywhere else.
+    /// The file, as `store/…` or `home/…`. It is absolute for a secret that is written anywhere else, or a sync there.
     pub file: String,
     /// The old name in a rename or a link, or the source of a copy. A rename of a missing file has none.
     pub from: Option<String>,
@@ -301,10 +301,16 @@ impl History {
         })
     }
 
-    /// When the plan first made a store call fail for the sender of this request, after the request.
+    /// When the plan first made a store call fail for the sender of this request, while it may have been saving the reply.
+    /// That is over once it has used the new token and been given its next task.
     pub fn store_error_after(&self, exchange: &Exchange) -> Option<Moment> {
         let mut errors = self.interferences().filter(|(_, _, how)| matches!(how, Interference::Fail(_)));
-        errors.find(|(at, call, _)| *at > exchange.arrived && exchange.by.may_be(call.process)).map(|(at, ..)| at)
+        let (at, call, _) = errors.find(|(at, call, _)| *at > exchange.arrived && exchange.by.may_be(call.process))?;
+        let token = exchange.issued(SecretKind::Access);
+        let mut own = self.between(exchange.arrived, at).iter().filter(|it| it.by == exchange.by);
+        let used = own.find(|it| token.is_some() && it.request.secret(SecretKind::Access) == token);
+        let mut tasks = self.operations.iter().filter(|it| it.process == call.process && it.started < at);
+        (!used.is_some_and(|used| tasks.any(|task| task.started > used.arrived))).then_some(at)
     }
 
     /// The store calls that the plan stopped.

@@ -86,7 +86,8 @@ fn a_reader_loses_something_only_if_half_a_save_alone_made_it_fail() {
 #[test]
 fn a_store_error_excuses_its_own_call_and_a_rotation_that_it_lost() {
     let (closes, asks) = ("z closes; z uses AT1; z works", "z closes; z asks");
-    let unsaved = "b calls; b refreshes RT1 AT2 RT2 rotated; b does write t failed; b uses AT2; b works";
+    let rotates = "b calls; b refreshes RT1 AT2 RT2 rotated";
+    let unsaved = format!("{rotates}; b does write t failed; b uses AT2; b works");
     for (excuse, script) in [
         (Some(Excuse::StoreError), format!("b calls; b does read t failed; b asks; {closes}")),
         (None, format!("b calls; b does read t failed; b fails; {asks}")),
@@ -97,6 +98,9 @@ fn a_store_error_excuses_its_own_call_and_a_rotation_that_it_lost() {
         (Some(Excuse::NotLoggedIn), format!("b logs-in; b killed; {asks}")),
         (Some(Excuse::RotationLost), format!("{unsaved}; {asks}")),
         (None, format!("{}; {asks}", unsaved.replace(" failed", ""))),
+        (Some(Excuse::RotationLost), format!("{rotates}; b uses AT2; b does write t failed; b works; {asks}")),
+        (Some(Excuse::RotationLost), format!("{rotates}; b calls; b does write t failed; b fails; b fails; {asks}")),
+        (None, format!("{rotates}; b uses AT2; b works; b calls; b does read t failed; b fails; {asks}")),
     ] {
         let ruling = rule("", &[&format!("login a; {script}")]);
         let seen = ruling.excuses.last().copied().filter(|_| ruling.breaches.is_empty());
