@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
+use std::path::Path;
 
 use super::{Call, Endpoint, Exchange, History, Moment, Process, SecretKind, StoreCall};
 
@@ -33,9 +34,9 @@ pub struct Lock {
 pub enum Save {
     /// Another file is written, and takes the token file's name.
     Replace,
-    /// Another file is written before the token file, or in its stead.
+    /// Another file, which a reader looks for, is written before the token file or in its stead.
     Journal,
-    /// The token file alone is written.
+    /// The token file is written under its own name, perhaps as a copy of another.
     InPlace,
 }
 
@@ -56,17 +57,24 @@ impl StoreLayout {
         let token_file = token_file(history);
         let lock = token_file.as_deref().and_then(|token_file| lock(history, token_file));
         let mut layout = Self { token_file, lock, save: None };
-        layout.save = grants(history).rev().find_map(|grant| {
-            let (token_file, writes) = (layout.token_file.as_deref()?, layout.token_writes(history, grant));
-            let first = writes.iter().find(|write| !write.destination.starts_with('/'))?;
-            let mut all = writes_after(history, grant).into_iter();
-            Some(match first.destination == token_file {
-                true if first.call.file != token_file => Save::Replace,
-                true if !all.any(|write| is_journal(write.destination, token_file)) => Save::InPlace,
-                _ => Save::Journal,
-            })
-        });
+        layout.save = grants(history).rev().find_map(|grant| layout.save_after(history, grant));
         layout
+    }
+
+    fn save_after(&self, history: &History, grant: &Exchange) -> Option<Save> {
+        let (token_file, writes) = (self.token_file.as_deref()?, self.token_writes(history, grant));
+        let own = writes.iter().rfind(|write| write.destination == token_file);
+        let before = calls_of(history, grant.by.process(), Moment::default(), grant.arrived);
+        let is_looked_for = |file: &str| before.clone().any(|(_, call)| call.observes() && call.file == file);
+        let is_beside = |write: &&TokenWrite| {
+            is_journal(write.destination, token_file) || write.destination != token_file && write.call.shows_token()
+        };
+        let has_journal = writes_after(history, grant).iter().filter(is_beside).any(|it| is_looked_for(it.destination));
+        match own {
+            Some(write) if write.call.file != token_file => Some(Save::Replace),
+            _ if has_journal && !writes.is_empty() => Some(Save::Journal),
+            own => own.map(|_| Save::InPlace),
+        }
     }
 
     /// The writes that save the tokens of this reply: to the token file, to a file that becomes it, or to its journal.
@@ -94,6 +102,8 @@ impl Lock {
         match (self.taken_by, call.call) {
             (Call::Lock, Call::Unlock) => call.file == self.file,
             (Call::Lock, _) => false,
+            // A directory can be renamed onto an empty one.
+            (Call::Rename, Call::Remove) => Path::new(&call.file).starts_with(&self.file),
             (_, Call::Remove | Call::Truncate) => call.file == self.file,
             (_, Call::Rename) => call.from.as_ref() == Some(&self.file),
             _ => false,
@@ -209,7 +219,12 @@ fn locks_around(history: &History, refresh: &Exchange, token_file: &str) -> Vec<
     let written: Vec<_> = writes_after(history, refresh);
     let held = before.filter_map(|(at, taken)| {
         let lock = Lock { file: taken.file.clone(), taken_by: taken.call };
-        let frees = |call: &StoreCall| lock.is_freed_by(call) && overlap(call.manner.bytes, taken.manner.bytes);
+        // A database shares a lock that it has had alone for a moment, and keeps it while it is open.
+        let shares = |call: &StoreCall| call.call == Call::Lock && !call.manner.exclusive && call.file == taken.file;
+        let frees = |call: &StoreCall| {
+            (lock.is_freed_by(call) || taken.call == Call::Lock && shares(call))
+                && overlap(call.manner.bytes, taken.manner.bytes)
+        };
         let is_lock = match taken.call {
             Call::Lock => taken.manner.exclusive,
             // A file that is made ready for the new tokens is no lock.

@@ -142,7 +142,8 @@ impl Stage {
         let Some(process) = self.roster.with_tree(stopped.tree) else { return false };
         let call = self.describe(process, &stopped.call);
         if !stopped.call.path.starts_with(&self.store.root) {
-            if call.shows_token() {
+            // A file from there may yet be renamed into the store.
+            if call.shows_token() || call.call == Call::Sync {
                 self.note_store(StoreEvent::Made(call));
             }
             return false;

@@ -64,7 +64,7 @@ impl<'a> Trace<'a> {
             if before.is_some_and(|(_, before)| files.continues(before, call, rest.peek().map(|(_, next)| next.1))) {
                 continue;
             }
-            let is_lock = call.files().any(|file| files.lock.matches(file));
+            let is_lock = call.files().any(|file| files.is_lock(file));
             // A look means something new only once the process has locked, unlocked, saved or been refused.
             let phase = (turns, setbacks.partition_point(|it| *it < at));
             let stretch = self.requests.partition_point(|it| it.arrived < at);
@@ -128,6 +128,11 @@ fn calls_to_count(survey: &History, name: Name, armed: Moment) -> Vec<(Moment, &
     calls.filter(|(_, call)| call.process.name == name && !call.file.starts_with('/')).collect()
 }
 
+/// A lock that is a directory includes what is in it, such as a file that names its owner.
+fn is_within(lock: &WildMatch, file: &str) -> bool {
+    file.match_indices('/').any(|(end, _)| end > 0 && lock.matches(&file[..end])) || lock.matches(file)
+}
+
 /// What each file of a survey is to the client.
 struct Files<'a> {
     token: WildMatch,
@@ -162,7 +167,7 @@ impl<'a> Files<'a> {
             is_shared(calls) && is_changed && !is_folder && calls.iter().any(depends)
         };
         let matters =
-            |(file, calls): &(&&str, &Vec<_>)| token.matches(file) || lock.matches(file) || is_contested(calls);
+            |(file, calls): &(&&str, &Vec<_>)| token.matches(file) || is_within(&lock, file) || is_contested(calls);
         let mut mattering: BTreeSet<&str> = by_file.iter().filter(matters).map(|(file, _)| *file).collect();
         for call in calls().rev().filter(|call| matches!(call.call, Call::Rename | Call::Link)) {
             if call.files().any(|file| mattering.contains(file)) {
@@ -172,6 +177,10 @@ impl<'a> Files<'a> {
         let shared = by_file.iter().filter(|(_, calls)| is_shared(calls)).map(|(file, _)| *file).collect();
         let written = calls().filter(|call| call.call == Call::Write).map(|call| &*call.file).collect();
         Self { token, lock, taken_by: layout.lock.as_ref().map(|lock| lock.taken_by), written, mattering, shared }
+    }
+
+    fn is_lock(&self, file: &str) -> bool {
+        is_within(&self.lock, file)
     }
 
     /// Syncing a directory can fail too.
@@ -193,13 +202,13 @@ impl<'a> Files<'a> {
     }
 
     fn is_shared(&self, call: &StoreCall) -> bool {
-        let is_shared = |file: &str| self.shared.contains(file) || self.token.matches(file) || self.lock.matches(file);
+        let is_shared = |file: &str| self.shared.contains(file) || self.token.matches(file) || self.is_lock(file);
         call.files().any(is_shared)
     }
 
     /// Whether it locks, unlocks, or changes the token file or the lock's.
     fn is_turn(&self, call: &StoreCall) -> bool {
-        let is_central = call.files().any(|file| self.token.matches(file) || self.lock.matches(file));
+        let is_central = call.files().any(|file| self.token.matches(file) || self.is_lock(file));
         matches!(call.call, Call::Lock | Call::Unlock) || is_central && call.changes()
     }
 
@@ -215,14 +224,14 @@ impl<'a> Files<'a> {
 
     /// Whether it may be part of letting go of a lock that is a file of its own.
     fn may_unlock(&self, call: &StoreCall, after_request: bool) -> bool {
-        let is_lock = |file: &str| self.lock.matches(file) && !self.token.matches(file);
+        let is_lock = |file: &str| self.is_lock(file) && !self.token.matches(file);
         is_lock(&call.file) && (after_request || call.call == Call::Remove) || call.from.as_deref().is_some_and(is_lock)
     }
 
     /// The lower, the more telling.
     fn rank(&self, call: &StoreCall, before_refresh: bool) -> u8 {
         let (is_token, is_lock) =
-            (call.files().any(|it| self.token.matches(it)), call.files().any(|it| self.lock.matches(it)));
+            (call.files().any(|it| self.token.matches(it)), call.files().any(|it| self.is_lock(it)));
         match call.call {
             _ if is_token && call.changes() => 0,
             // It breaks a dead holder's lock.

@@ -121,12 +121,12 @@ pub fn numbers() -> Vec<c_long> {
     CALLS.iter().chain(OLD_CALLS).map(|(number, ..)| *number).collect()
 }
 
-/// What a call does, if it is to a file below `root`, or is a write to any other file.
+/// What a call does, if it is to a file below `root`, or is a write or a sync of any other file.
 pub fn decode(notice: &libc::seccomp_notif, root: &Path) -> Option<FileCall> {
     let (_, call, place, detail) = *CALLS.iter().chain(OLD_CALLS).find(|it| it.0 == c_long::from(notice.data.nr))?;
     let caller = Caller { thread: notice.pid, arguments: notice.data.args };
     let path = caller.path(place)?;
-    if !path.starts_with(root) && (call != Call::Write || !path.is_file()) {
+    if !path.starts_with(root) && (!matches!(call, Call::Write | Call::Sync) || !path.is_file()) {
         return None;
     }
     let mut decoded = FileCall { call, path, from: None, manner: Manner::default(), data: Vec::new() };

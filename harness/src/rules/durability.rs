@@ -18,8 +18,16 @@ pub(super) fn durable(run: &Run, judgement: &mut Judgement) {
         // A database frees lesser locks on its way to the write.
         let unlock = unlocks.clone().find(|at| *at > first.at).or(unlocks.next_back());
         let deadline = unlock.unwrap_or(Moment::NEVER);
-        if !writes.iter().any(|write| is_synced(write, &calls, deadline)) {
-            let (process, file) = (first.call.process, first.destination);
+        let is_own = |write: &&TokenWrite| store.token_file.as_deref() == Some(write.destination);
+        let own = writes.iter().filter(is_own);
+        // A journal, or the source of a copy, may go only when the token file has been synced in its turn.
+        let goes_too_soon = |write: &TokenWrite| {
+            let removes = |call: &StoreCall| call.call == Call::Remove && call.file == write.destination;
+            let removal = calls.iter().find(|(at, call)| *at > write.at && removes(call)).filter(|_| !is_own(&write));
+            removal.is_some_and(|(at, _)| own.clone().count() > 0 && !own.clone().any(|it| is_synced(it, &calls, *at)))
+        };
+        if !writes.iter().any(|write| is_synced(write, &calls, deadline) && !goes_too_soon(write)) {
+            let (process, file) = (first.call.process, own.clone().next().unwrap_or(first).destination);
             let message = match unlock {
                 Some(_) => format!("{process} freed its lock before it had synced the new refresh token in {file}."),
                 None => format!("{process} never synced the new refresh token in {file}."),

@@ -5,6 +5,7 @@ mod blame;
 mod evidence;
 mod excuses;
 mod hosting;
+mod layout;
 mod script;
 mod servers;
 mod store;

@@ -194,14 +194,14 @@ impl Script {
         (exchange.committed, exchange.ended) = (acted.then_some((committed, reply)), Some((ended, ending)));
     }
 
-    /// A call on a file of the store, which exists unless it is `missing`.
+    /// A call on a file of the store, which exists unless it is `missing`. A rename has `from-FILE`.
     fn store_call(&mut self, process: Process, call: Call, file: &str, words: &[&str]) {
         let has = |word| words.contains(&word);
         let call = StoreCall {
             process,
             call,
             file: format!("store/{file}"),
-            from: None,
+            from: words.iter().find_map(|word| Some(format!("store/{}", word.strip_prefix("from-")?))),
             manner: Manner { creates: has("creating"), exclusive: has("exclusive"), ..Manner::default() },
             access: (!has("missing")).then(|| Access { mode: 0o600, folders: Vec::new() }),
             length: 100,
