@@ -27,7 +27,7 @@ impl Import {
         }
         if capture.unreadable > 0 {
             eprintln!(
-                "grantlab: {} of its entries lack a URL, a method or a time, and are left out.",
+                "grantlab: {} of its entries are malformed or lack a URL, a method or a time, and are left out.",
                 capture.unreadable
             );
         }

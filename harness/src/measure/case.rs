@@ -1,6 +1,6 @@
 //! Writes a case that takes a client through what was measured.
 
-use super::{Measurement, ResourceAtLogin, Successor};
+use super::{Measurement, RegistrationNeeds, ResourceAtLogin, Successor};
 use crate::world::{IssParameter, MissingScope, RefreshTokens, ResourceParameter};
 
 impl Measurement {
@@ -98,7 +98,8 @@ impl Measurement {
     /// Whether a client gets no id by registering.
     pub(super) fn needs_pre_registration(&self) -> bool {
         let is_unadvertised = self.discovery.server_metadata.as_ref().is_some_and(|it| !it.registration);
-        self.login.registration.is_none() && (is_unadvertised || self.login.registration_refused.is_some())
+        let is_refused = matches!(self.login.registration_refused, Some((RegistrationNeeds::Unknown, _)));
+        self.login.registration.is_none() && (is_unadvertised || is_refused)
     }
 }
 

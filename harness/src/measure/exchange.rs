@@ -88,6 +88,11 @@ impl Exchange {
         (200..300).contains(&self.status)
     }
 
+    /// Whether the server was failing or limiting the rate, which says nothing of the request.
+    pub(crate) fn is_transient(&self) -> bool {
+        self.status >= 500 || self.status == 429
+    }
+
     /// Some servers refuse a token request with 200.
     pub(crate) fn gave_tokens(&self) -> bool {
         self.succeeded() && (self.body.is_none() || self.members["access_token"].is_string())

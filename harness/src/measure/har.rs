@@ -27,7 +27,7 @@ pub struct Capture {
     pub traffic: Vec<Exchange>,
     /// How many entries it has in all.
     pub entries: usize,
-    /// How many of those lack a URL, a time or a method.
+    /// How many of those lack a URL, a time or a method, or have a value of the wrong type.
     pub unreadable: usize,
     /// Whether the file ends too early, as when its writer was stopped.
     pub is_cut_short: bool,
@@ -104,9 +104,9 @@ impl<'de> Visitor<'de> for Descent<'_> {
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut entries: A) -> Result<(), A::Error> {
         self.capture.has_entries = true;
-        while let Some(entry) = entries.next_element::<Entry>()? {
+        while let Some(entry) = entries.next_element::<&RawValue>()? {
             self.capture.entries += 1;
-            match entry.exchange() {
+            match serde_json::from_str(entry.get()).ok().and_then(Entry::exchange) {
                 Some(exchange) => self.capture.traffic.extend(Some(exchange).filter(Exchange::is_relevant)),
                 None => self.capture.unreadable += 1,
             }
@@ -174,8 +174,11 @@ impl Entry<'_> {
         };
         let status = response.status.map(|it| it as u16).filter(|it| (200..600).contains(it));
         let mut reply = Reply { status: status.unwrap_or(0), headers: response.headers().collect(), body: None };
-        let is_empty = reply.headers.get("content-length").is_some_and(|length| length == "0")
-            || status >= Some(300) && response.content.as_ref().is_some_and(|it| it.size == Some(0.0));
+        // Safari also gives the size 0 to a body whose size it does not know.
+        let is_json =
+            reply.headers.get("content-type").is_some_and(|it| it.as_bytes().starts_with(b"application/json"));
+        let has_no_size = status >= Some(300) && response.content.as_ref().is_some_and(|it| it.size == Some(0.0));
+        let is_empty = reply.headers.get("content-length").map_or(has_no_size && !is_json, |length| length == "0");
         reply.body = response.content.as_ref().and_then(Content::body).or(is_empty.then(String::new));
         Some(Exchange::new(start..end, sent, reply))
     }

@@ -214,6 +214,10 @@ enum Replayed {
 enum Grace {
     About(u64),
     AtLeast(u64),
+    /// No replay was honoured, but none came sooner than this.
+    AtMost(u64),
+    /// Too few replays to tell which usual length it is.
+    Between(u64, u64),
 }
 
 /// Two refreshes with one token, in flight together. At a real server the outcome can depend on timing.

@@ -7,6 +7,10 @@ const PATH_WORDS: &str = "access api as auth authorization authorize clients com
     mcp o oauth oauth2 oidc openid protected protocol realms reg register registration registrations resource \
     revocation revoke server services sse tenant token tokens well known";
 
+/// The words that may follow a dot in a scope. With any other it could be a host.
+const SCOPE_WORDS: &str =
+    "access admin all call default delete execute full list manage read readonly readwrite tools write";
+
 /// A path of the same shape, with `id` for each segment that is not made of usual words.
 pub(super) fn path(path: &str) -> String {
     let is_version = |word: &str| word.len() <= 2 && word.trim_start_matches('v').bytes().all(|b| b.is_ascii_digit());
@@ -26,7 +30,11 @@ pub(super) fn scopes<'a>(advertised: impl IntoIterator<Item = &'a str>) -> Vec<S
     const MOST: usize = 32;
     let is_plain = |scope: &str| {
         let digits = scope.bytes().filter(u8::is_ascii_digit).count();
-        scope.len() <= 32 && digits <= 2 && scope.bytes().all(|b| b.is_ascii_alphanumeric() || b":._-".contains(&b))
+        let is_usual = |word: &str| SCOPE_WORDS.split(' ').any(|usual| usual.eq_ignore_ascii_case(word));
+        scope.split('.').skip(1).all(is_usual)
+            && scope.len() <= 32
+            && digits <= 2
+            && scope.bytes().all(|b| b.is_ascii_alphanumeric() || b":._-".contains(&b))
     };
     let name = |(number, scope)| if is_plain(scope) { String::from(scope) } else { format!("scope-{number}") };
     (1..=MOST).zip(advertised.into_iter().filter(|scope| !scope.is_empty())).map(name).collect()

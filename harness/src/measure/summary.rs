@@ -50,7 +50,7 @@ impl Measurement {
         let Self { discovery, login, refresh } = self;
         let metadata = discovery.server_metadata.as_ref();
         let race_ends_grant = refresh.simultaneous.is_some_and(|it| it.grant_lives == Some(false));
-        let is_refused = refresh.replay == Some(Replayed::Refused);
+        let is_refused = refresh.refuses_at_once();
         let is_fatal = matches!(refresh.reuse, Some(Reuse::RevokeFamily | Reuse::RevokeClient));
         let fixed = [
             (
@@ -112,14 +112,25 @@ impl Measurement {
                 "A passing fault was answered with {outage}, which tells clients that the login is over. Answer 503."
             ));
         }
+        if let Some(bad) = discovery.bad_token.as_ref().filter(|it| it.status != 401) {
+            warnings.push(format!(
+                "A bad access token gets {bad}, on which clients neither refresh nor log in. Answer 401."
+            ));
+        }
         let is_unclear =
             |it: &&ErrorShape| it.body != ErrorBody::NotCaptured && **it != ErrorShape::oauth(400, "invalid_grant");
-        if let Some(dead) = refresh.dead_token.as_ref().filter(is_unclear) {
+        let has_refresh_tokens = login.refresh_tokens != Some(RefreshTokens::Never);
+        if let Some(dead) = refresh.dead_token.as_ref().filter(|it| has_refresh_tokens && is_unclear(it)) {
             warnings.push(format!(
                 "A dead refresh token gets {dead}, on which clients may retry or drop their registration. Answer 400 invalid_grant."
             ));
         }
         warnings
+    }
+
+    /// Whether a refresh token was seen to work after the server had agreed to revoke it.
+    pub(crate) fn ignores_revocation(&self) -> bool {
+        self.refresh.revocation.as_ref().is_some_and(|it| it.refused.is_none() && it.ends_refresh == Some(false))
     }
 
     fn registration(&self) -> Option<String> {
@@ -141,6 +152,11 @@ impl Measurement {
 }
 
 impl Refreshing {
+    /// A late replay that is refused does not show that there is no grace window.
+    fn refuses_at_once(&self) -> bool {
+        self.replay == Some(Replayed::Refused) && self.grace.is_none()
+    }
+
     fn facts(&self) -> Vec<(&'static str, Option<String>)> {
         let successor = |successor| match successor {
             Successor::New => "each refresh gives a new refresh token",
@@ -159,9 +175,11 @@ impl Refreshing {
             return facts;
         }
         facts.push(("the last spent token", self.replay.map(|it| it.to_string())));
-        if self.replay != Some(Replayed::Refused) {
+        if !self.refuses_at_once() {
             let grace = |grace| match grace {
                 Grace::About(seconds) => format!("about {seconds} s"),
+                Grace::AtMost(seconds) => format!("none, or less than {seconds} s"),
+                Grace::Between(least, most) => format!("between {least} and {most} s"),
                 Grace::AtLeast(0) => "its end was not seen".to_owned(),
                 Grace::AtLeast(seconds) => format!("more than {seconds} s"),
             };
@@ -222,7 +240,7 @@ fn tokens(reply: &TokenReply, login: &Login) -> String {
 fn refresh_tokens(given: RefreshTokens) -> String {
     match given {
         RefreshTokens::Always => "comes with a plain login",
-        RefreshTokens::Never => "none",
+        RefreshTokens::Never => "none came with any login",
         RefreshTokens::OfflineAccess => "only with the scope offline_access",
         RefreshTokens::AccessTypeOffline => "only with access_type=offline",
     }

@@ -9,7 +9,7 @@ use url::Url;
 use super::ProbeError;
 use super::wire::{Outgoing, Wire, origin};
 use crate::measure::{Exchange, NEVER_ISSUED, metadata_urls, resource_metadata_urls};
-use crate::world::{AuthMethod, Revision};
+use crate::world::{AuthMethod, Revision, is_loopback};
 
 /// What discovery found.
 pub(super) struct Server {
@@ -62,6 +62,16 @@ impl Server {
         };
         server.call(wire, "Bearer", NEVER_ISSUED).await?;
         Ok(server)
+    }
+
+    /// Refuses a resource on another host. A name that is no web address, such as Entra's `api://…`, has no host to go by.
+    pub fn check_resource(&self) -> Result<(), ProbeError> {
+        let is_alias = |named: &Url| is_loopback(named) && is_loopback(&self.url) && named.port() == self.url.port();
+        let named = Url::parse(&self.resource).ok().filter(|named| named.origin().is_tuple() && !is_alias(named));
+        match named.filter(|named| (named.host(), named.port()) != (self.url.host(), self.url.port())) {
+            Some(named) => Err(ProbeError::ForeignResource(origin(&self.url), origin(&named))),
+            None => Ok(()),
+        }
     }
 
     /// Shows the MCP server a token.

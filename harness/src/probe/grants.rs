@@ -195,7 +195,7 @@ impl<U: User> Probe<U> {
     async fn lives(&mut self, grant: usize) -> Result<bool, ProbeError> {
         while let Some(token) = self.grants[grant].unspent.last().cloned() {
             let reply = self.refresh(grant, &token, &self.terms.clone(), None).await?;
-            if reply.status >= 500 || reply.status == 429 {
+            if reply.is_transient() {
                 return Err(ProbeError::Overloaded(reply.refusal()));
             }
             if reply.gave_tokens() {

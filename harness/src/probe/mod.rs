@@ -64,6 +64,9 @@ pub enum ProbeError {
     /// It has neither a challenge nor metadata.
     #[error("{0} asks for no token and publishes no OAuth metadata (it answered {1}); is it the MCP endpoint?")]
     NoOauth(String, u16),
+    /// A token for that resource would go to a server that it is not meant for (RFC 9728 §3.3).
+    #[error("the metadata of {0} asks for a token for {1}, which must not go to another server; probe that one")]
+    ForeignResource(String, String),
     /// It gave the probe no client id.
     #[error("{0}; register a client there, and give --client-id")]
     NoClient(String),
@@ -102,9 +105,14 @@ impl<U: User> Probe<U> {
 
     /// Logs in, and tries out its grants.
     pub async fn run(&mut self) -> Result<(), ProbeError> {
+        self.server.check_resource()?;
+        let end = match self.server.revoke {
+            Some(_) => "It will revoke its grants at the end",
+            None => "The server names no revocation endpoint, so its grants will be left",
+        };
         self.user.tell(&format!(
             "The probe will log in up to {MOST_LOGINS} times, and present its own spent refresh token again, which a \
-             server may take for theft. It will revoke its grants at the end."
+             server may take for theft. {end}."
         ));
         let may_replay = is_loopback(&self.server.token) || self.user.allows_replay(&self.server.token).await;
         let browser = Browser::start(self.setup.redirect_uri.as_ref(), self.setup.follow).await?;
@@ -119,9 +127,9 @@ impl<U: User> Probe<U> {
 
     /// Revokes its grants and deletes its registrations, where the server has a way to. Says what is left.
     pub async fn leave(self) {
-        let mut grants = 0;
+        let (mut grants, is_ignored) = (0, self.measurement().ignores_revocation());
         for grant in &self.grants {
-            grants += usize::from(!self.revoke_all_of(grant).await);
+            grants += usize::from(!self.revoke_all_of(grant).await || (is_ignored && grant.is_alive()));
         }
         let mut clients = 0;
         for client in &self.clients {

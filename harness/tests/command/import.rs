@@ -146,3 +146,68 @@ fn a_file_of_no_use_is_refused_with_the_cause() {
     desk.grantlab("import huge.har").expect(2, "larger than 1 GiB");
     assert!(!desk.path().join("acme.toml").exists());
 }
+
+fn explained(entries: &[Value]) -> String {
+    let desk = Desk::new();
+    preset_of(&desk, har(entries));
+    desk.grantlab("import a.har").text.split_whitespace().collect::<Vec<_>>().join(" ")
+}
+
+fn get(second: u32, url: &str, reply: Value) -> Value {
+    let mut entry = refresh(second, "", 200, reply);
+    entry["request"] = json!({"method": "GET", "url": url});
+    entry
+}
+
+/// As Chrome saves it, with no `Authorization`.
+fn call(second: u32, method: &str, status: u16) -> Value {
+    let mut entry = refresh(second, "", status, json!({"error": "invalid_token"}));
+    entry["request"]["url"] = format!("{SITE}/mcp").into();
+    entry["request"]["postData"]["text"] = json!({"jsonrpc": "2.0", "method": method}).to_string().into();
+    entry
+}
+
+#[test]
+fn no_more_is_claimed_than_the_capture_shows() {
+    let dead = |words: &str| json!({"error": "invalid_grant", "error_description": words});
+    let first = || refresh(1, "private-refresh-1", 200, tokens(2));
+    let replay = |second, status, reply| refresh(second, "private-refresh-1", status, reply);
+    let mut unkept = replay(1, 400, json!({}));
+    unkept["response"]["headers"] = json!([{"name": "Content-Length", "value": "25"}]);
+    unkept["response"]["content"] = json!({"size": 0});
+    let throttled = refresh(3, "private-refresh-2", 429, json!({}));
+    for (entries, said, unsaid) in [
+        (vec![first(), replay(50, 400, dead(""))], "none, or less than 49 s", "There is no grace window"),
+        (vec![first(), replay(2, 200, tokens(3)), replay(50, 400, dead(""))], "between 0 and 49 s", "about"),
+        (vec![first(), replay(2, 429, json!({}))], "the last spent token not measured", "There is no grace window"),
+        (vec![first(), replay(2, 400, dead("")), throttled], "refused reuse not measured", "revokes the grant"),
+        (vec![replay(1, 400, dead("Session timed out"))], "a dead refresh token 400 invalid_grant", "passing fault"),
+        (vec![unkept], "400 with a body that was not recorded", "with no body"),
+        (vec![call(0, "tools/call", 401), first()], "no token not measured a bad token 401", "challenge"),
+        (vec![call(1, "tools/list", 200), call(2, "tools/list", 401)], "a bad token 401", "open to all"),
+    ] {
+        let text = explained(&entries);
+        assert!(text.contains(said) && !text.contains(unsaid), "{said}: {text}");
+    }
+}
+
+#[test]
+fn another_provider_and_an_odd_entry_change_nothing() {
+    let metadata = |second, site: &str| {
+        let document = json!({"issuer": site, "token_endpoint": format!("{site}/private-tenant/oauth/token")});
+        get(second, &format!("{site}/.well-known/openid-configuration"), document)
+    };
+    let resource = |second, site: &str| {
+        let scopes = ["files.read", "mcp.private.example"];
+        let document = json!({"resource": site, "authorization_servers": [site], "scopes_supported": scopes});
+        get(second, &format!("{site}/.well-known/oauth-protected-resource"), document)
+    };
+    let own = [vec![call(1, "initialize", 401), resource(1, SITE), metadata(1, SITE)], entries()].concat();
+    let mut odd = call(0, "ping", 200);
+    odd["request"]["headers"] = json!([{"name": null, "value": ""}]);
+    let others = vec![odd, resource(0, "https://other.example.test"), metadata(0, "https://login.example.test")];
+    let desk = Desk::new();
+    let expected = preset_of(&desk, har(&own));
+    assert!(expected.contains(r#"["files.read", "scope-2"]"#), "{expected}");
+    assert_eq!(preset_of(&desk, har(&[others, own].concat())), expected);
+}

@@ -203,3 +203,32 @@ fn a_quirk_is_found_by_its_symptom_and_a_vendor_says_what_it_rests_on() {
     desk.grantlab("list vendors fastmcp").expect(0, "fastmcp  measured  fastmcp 4.");
     desk.grantlab("list vendors datadog").expect(0, "datadog  modelled  ");
 }
+
+#[test]
+fn a_token_for_another_server_is_not_fetched() {
+    let (desk, lab) = (Desk::new(), Lab::new("prm-resource-other-host"));
+    lab.probe(&desk, "--out probed.toml").expect(1, "must not go to another server");
+    assert_eq!(lab.server.history().requests_to(Endpoint::Authorize).count(), 0);
+    assert!(desk.read("probed.toml").contains("resource-metadata.resource = \"{stranger}/mcp\""));
+}
+
+/// As at the TypeScript SDK's demonstration server.
+#[test]
+fn a_bad_token_that_gets_500_is_seen_to_be_refused() {
+    let (desk, lab) = (Desk::new(), Lab::new("rotation-reuse-detection"));
+    let patch =
+        "[{ endpoint = 'mcp', when.refusal = ['unknown-token', 'revoked', 'expired'], status = 500, body = '' }]";
+    lab.server.set("patches", patch).unwrap();
+    let ran = lab.probe(&desk, "");
+    ran.expect(0, "A bad access token gets 500 with no body");
+    ran.expect(0, "the refresh token ends; the access token ends");
+}
+
+#[test]
+fn grants_that_cannot_be_revoked_are_said_to_be_left() {
+    let (desk, lab) = (Desk::new(), Lab::new("refresh-omits-refresh-token"));
+    lab.server.set("patches", "[{ endpoint = 'revoke', instead = true }]").unwrap();
+    lab.probe(&desk, "").expect(0, "Left at the server: grants 2");
+    lab.server.set("issuer.paths.revoke", "''").unwrap();
+    lab.probe(&desk, "").expect(0, "so its grants will be left");
+}

@@ -12,16 +12,11 @@ use crate::measure::{Anonymous, Discovery, Exchange, IssuerAddress, ResourceMeta
 use crate::world::{Challenge, ServerMetadataPlace};
 
 pub(super) fn observe(server: &Server) -> Discovery {
-    // A browser leaves `Authorization` out of what it saves, so only calls before any token was issued are sure to lack it.
-    let is_token = |it: &&&Exchange| matches!(it.endpoint, Endpoint::Token | Endpoint::Refresh);
-    let first_token = server.traffic.iter().find(is_token).map_or(f64::INFINITY, |it| it.span.start);
-    let anonymous: Vec<_> =
-        server.calls().filter(|it| !it.has_authorization() && it.span.start < first_token).collect();
+    let (anonymous, with_token) = by_token(server);
     let denied = anonymous.iter().copied().find(|call| call.is_denied());
     let is_open = |method: &&str| {
-        let logs_in_later = server.answered_at(Endpoint::Authorize).next().is_some() || first_token.is_infinite();
         let served = |call: &&Exchange| call.param("method") == Some(*method) && !call.is_denied() && call.status < 500;
-        denied.is_some() && logs_in_later && anonymous.iter().any(served)
+        denied.is_some() && anonymous.iter().any(served)
     };
 
     let issuer = server.issuer();
@@ -30,7 +25,7 @@ pub(super) fn observe(server: &Server) -> Discovery {
         mcp_path: server.mcp_url.as_ref().map(|url| scrub::path(url.path())),
         open_methods: ["initialize", "tools/list"].into_iter().filter(is_open).map(str::to_owned).collect(),
         anonymous: denied.map(challenge),
-        bad_token: server.calls().find(|it| it.has_authorization() && it.is_denied()).map(Exchange::error_shape),
+        bad_token: with_token.into_iter().find(|call| server.refuses(call)).map(Exchange::error_shape),
         resource_metadata: server.resource_metadata.and_then(|document| resource_metadata(server, document)),
         server_metadata: server.metadata.map(|document| server_metadata(server, document)),
         paths: address.as_ref().filter(|it| !it.endpoints_elsewhere).map(|_| paths(server)).unwrap_or_default(),
@@ -51,6 +46,26 @@ pub(super) fn observe(server: &Server) -> Discovery {
         discovery.server_metadata_at.extend(serves(server, &url, has_server_metadata).map(|it| (place, it)));
     }
     discovery
+}
+
+/// The MCP requests that had no token, and those that had one.
+///
+/// A browser leaves `Authorization` out of what it saves. There, the requests before the first token request had a token
+/// if that is a refresh, or if one method was served and then denied. Nothing is known of the later ones.
+fn by_token<'a>(server: &Server<'a>) -> (Vec<&'a Exchange>, Vec<&'a Exchange>) {
+    if server.calls().any(Exchange::has_authorization) {
+        return server.calls().partition(|call| !call.has_authorization());
+    }
+    let first = server.answered_at(Endpoint::Token).chain(server.answered_at(Endpoint::Refresh));
+    let first = first.min_by(|a, b| a.span.start.total_cmp(&b.span.start));
+    let early: Vec<_> = server.calls().filter(|call| first.is_none_or(|it| call.span.start < it.span.start)).collect();
+    let ran_out = early.iter().position(|call| call.is_denied()).is_some_and(|at| {
+        early[..at].iter().any(|call| call.succeeded() && call.param("method") == early[at].param("method"))
+    });
+    match ran_out || first.is_some_and(|it| it.endpoint == Endpoint::Refresh) {
+        true => (Vec::new(), early),
+        false => (early, Vec::new()),
+    }
 }
 
 /// Where an MCP server may have its resource metadata, each with its name in `resource-metadata.at`.

@@ -56,6 +56,8 @@ impl<'a> Grants<'a> {
             let role = match (exchange.endpoint, earlier, token.and_then(|token| spenders.get(token))) {
                 (Endpoint::Token, ..) => Role::Login,
                 (Endpoint::Revoke, ..) => Role::Revocation,
+                // The server has not looked at the token.
+                _ if exchange.status == 429 => Role::Refresh,
                 (_, Some(other), _) if exchange.span.start < other.span.end => Role::Overlap { other },
                 (_, _, Some(&spender)) => Role::Replay { spender, older: last_spent.get(&grant).copied() != token },
                 _ => Role::Refresh,
@@ -87,7 +89,7 @@ impl<'a> Grants<'a> {
 
     /// Whether a grant could still be refreshed after a step.
     pub fn lives_after(&self, step: &Step, grant: usize) -> Option<bool> {
-        self.following(step, grant).filter(|it| it.exchange.status < 500).map(Step::worked).max()
+        self.following(step, grant).filter(|it| !it.exchange.is_transient()).map(Step::worked).max()
     }
 
     /// The last reply before a step that gave its grant tokens.

@@ -27,14 +27,14 @@ pub(super) fn observe(server: &Server) -> Login {
     let issuing = || server.answered_at(Endpoint::Token).filter(|it| it.gave_tokens());
     let any_tokens = || issuing().chain(server.answered_at(Endpoint::Refresh).filter(|it| it.gave_tokens()));
     let registered = server.answered_at(Endpoint::Register).find(|it| it.succeeded());
-    let refused = server.answered_at(Endpoint::Register).find(|it| (400..500).contains(&it.status));
+    let refused = server.answered_at(Endpoint::Register).find(|it| it.status >= 400 && !it.is_transient());
     let answered = || attempts.iter().filter(|it| it.parameter("code").is_some());
     let is_by_name = |it: &Exchange| it.param("redirect_uri").is_some_and(|uri| uri.starts_with("http://localhost"));
     let is_by_address = |it: &Exchange| it.param("redirect_uri").is_some_and(|uri| uri.starts_with("http://127."));
-    let token_accepted = issuing().filter_map(|it| server.calls_under(it).next()).map(|it| !it.is_denied()).max();
-    let misspelt = server.calls().find(|call| call.misspells_bearer());
+    let token_accepted = issuing().filter_map(|it| server.calls_under(it).next()).map(|it| !server.refuses(it)).max();
+    let misspelt = server.calls().find(|call| call.misspells_bearer() && call.status != 429);
     Login {
-        registration: registered.map(registration),
+        registration: registered.filter(|it| it.member("client_id").is_some()).map(registration),
         registration_refused: refused.map(|refused| (needs(refused, registered), refused.error_shape())),
         client_auth: any_tokens().next().map(auth_method),
         needs_localhost: attempts.iter().any(|it| is_by_address(it.request) && it.request.status >= 400)
@@ -49,7 +49,7 @@ pub(super) fn observe(server: &Server) -> Login {
         failure: failure(server, &attempts).filter(|_| issuing().next().is_none()),
         tokens: any_tokens().find_map(token_reply),
         token_accepted,
-        case_strict_bearer: misspelt.filter(|_| token_accepted != Some(false)).map(Exchange::is_denied),
+        case_strict_bearer: misspelt.filter(|_| token_accepted != Some(false)).map(|it| server.refuses(it)),
         refresh_tokens: refresh_tokens(&attempts),
     }
 }

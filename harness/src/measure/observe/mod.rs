@@ -10,7 +10,7 @@ use url::Url;
 pub(crate) use discovery::{metadata_urls, resource_metadata_urls};
 pub(crate) use refresh::ROUND_SECONDS;
 
-use super::{Exchange, Measurement, scrub};
+use super::{ErrorShape, Exchange, Measurement, scrub};
 use crate::history::Endpoint;
 
 /// What a probe sends for a token or a client that the server cannot know.
@@ -40,21 +40,42 @@ struct Server<'a> {
     mcp_url: Option<Url>,
     resource_metadata: Option<&'a Exchange>,
     metadata: Option<&'a Exchange>,
+    /// What the MCP server answers to a token that it cannot know, if a probe has asked.
+    refusal: Option<ErrorShape>,
 }
 
 impl<'a> Server<'a> {
     fn find(traffic: Vec<&'a Exchange>) -> Self {
         let all = |endpoint| traffic.iter().copied().filter(move |it| it.endpoint == endpoint && it.status != 0);
-        let call = all(Endpoint::Mcp).find(|call| call.is_denied()).or_else(|| all(Endpoint::Mcp).next());
-        let resource_metadata = all(Endpoint::ResourceMetadata).find(|it| has_resource_metadata(it));
+        // Whether a request went to a site, or was sent on from there.
+        let is_from = |it: &Exchange, site: &Url| {
+            let is_there = |it: &Exchange| it.url.origin() == site.origin();
+            is_there(it) || all(it.endpoint).any(|hop| is_there(hop) && hop.location().as_ref() == Some(&it.url))
+        };
+        let denied = all(Endpoint::Mcp).find(|call| call.is_denied());
+        let describes = |it: &Exchange, call: &Exchange| {
+            let pointer = call.challenge("resource_metadata").and_then(|pointer| web_url(&pointer));
+            is_from(it, &call.url) || pointer.is_some_and(|pointer| is_from(it, &pointer))
+        };
+        let resource_metadata = all(Endpoint::ResourceMetadata)
+            .find(|it| has_resource_metadata(it) && denied.is_none_or(|call| describes(it, call)));
+        let call =
+            denied.or_else(|| all(Endpoint::Mcp).find(|call| resource_metadata.is_none_or(|it| describes(it, call))));
         let named = resource_metadata.and_then(|it| it.member("resource"));
         let named = named.or_else(|| traffic.iter().find_map(|it| it.param("resource")));
         let mcp_url = call.map(|call| call.url.clone()).or_else(|| web_url(named?));
-        let metadata = all(Endpoint::ServerMetadata).find(|it| has_server_metadata(it));
-        Self { traffic, mcp_url, resource_metadata, metadata }
+        let issuer = listed_issuer(resource_metadata);
+        let is_own = |it: &Exchange| issuer.is_none() || issuer.iter().chain(&mcp_url).any(|site| is_from(it, site));
+        let metadata = all(Endpoint::ServerMetadata).find(|it| has_server_metadata(it) && is_own(it));
+        // Any other 4xx may be about the request, such as its lack of a session.
+        let refusal = all(Endpoint::Mcp)
+            .find(|call| call.credentials("Bearer") == Some(NEVER_ISSUED))
+            .filter(|call| call.status >= 500 || call.error_shape().says("invalid_token"))
+            .map(Exchange::error_shape);
+        Self { traffic, mcp_url, resource_metadata, metadata, refusal }
     }
 
-    /// Where an endpoint is: as the metadata says, or else where such a request first went.
+    /// Where an endpoint is: as the metadata says, or else where such a request first went, at its issuer if any did.
     fn url_of(&self, endpoint: Endpoint) -> Option<Url> {
         let (member, kinds): (_, &[_]) = match endpoint {
             Endpoint::Authorize => ("authorization_endpoint", &[Endpoint::Authorize]),
@@ -63,8 +84,12 @@ impl<'a> Server<'a> {
             Endpoint::Token | Endpoint::Refresh => ("token_endpoint", &[Endpoint::Refresh, Endpoint::Token]),
             _ => return self.mcp_url.clone(),
         };
-        let first = |kind: &Endpoint| Some(self.traffic.iter().find(|it| it.endpoint == *kind)?.url.clone());
-        self.metadata.and_then(|it| web_url(it.member(member)?)).or_else(|| kinds.iter().find_map(first))
+        self.metadata.and_then(|it| web_url(it.member(member)?)).or_else(|| {
+            let issuer = listed_issuer(self.resource_metadata).map(|issuer| issuer.origin());
+            let mut sent = kinds.iter().flat_map(|kind| self.traffic.iter().filter(|it| it.endpoint == *kind));
+            let own = issuer.and_then(|issuer| sent.clone().find(|it| it.url.origin() == issuer));
+            Some(own.or_else(|| sent.next())?.url.clone())
+        })
     }
 
     /// The requests to one of its endpoints, answered or not.
@@ -82,11 +107,17 @@ impl<'a> Server<'a> {
         self.answered_at(Endpoint::Mcp)
     }
 
-    /// The MCP requests under the access token that this reply gave.
+    /// Whether the MCP server refused a request's token, in whatever way it has.
+    fn refuses(&self, call: &Exchange) -> bool {
+        call.is_denied() || self.refusal.as_ref().is_some_and(|refusal| *refusal == call.error_shape())
+    }
+
+    /// The MCP requests under the access token that this reply gave, as far as their answers say whether it is good.
     fn calls_under(&self, reply: &'a Exchange) -> impl Iterator<Item = &'a Exchange> {
         let token = scrub::distinct(&reply.members["access_token"]);
         self.calls()
             .filter(move |call| token.is_some() && call.credentials("Bearer") == token && !call.misspells_bearer())
+            .filter(|call| !call.is_transient() || self.refuses(call))
     }
 
     /// The issuer that the MCP server names.
@@ -96,6 +127,10 @@ impl<'a> Server<'a> {
         let endpoint = || self.url_of(Endpoint::Token).or(self.url_of(Endpoint::Authorize)).or(self.mcp_url.clone());
         named.map(str::to_owned).or_else(|| Some(endpoint()?.origin().ascii_serialization()))
     }
+}
+
+fn listed_issuer(resource_metadata: Option<&Exchange>) -> Option<Url> {
+    web_url(resource_metadata?.members["authorization_servers"][0].as_str()?)
 }
 
 fn has_resource_metadata(reply: &Exchange) -> bool {

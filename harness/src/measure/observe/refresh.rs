@@ -28,8 +28,8 @@ pub(super) fn observe(server: &Server) -> Refreshing {
             retries(&grants, step).next().is_some_and(|retry| retry.exchange.member("error") == Some("invalid_grant"))
         }),
         gives_dead_access: first.and_then(|step| {
-            let old_was_denied = server.calls_under(grants.issued_before(step)?).next().map(Exchange::is_denied);
-            Some(server.calls_under(step.exchange).next()?.is_denied()).filter(|_| old_was_denied != Some(true))
+            let old_was_denied = server.calls_under(grants.issued_before(step)?).next().map(|it| server.refuses(it));
+            Some(server.refuses(server.calls_under(step.exchange).next()?)).filter(|_| old_was_denied != Some(true))
         }),
         ends_old_access: first.and_then(|step| ends_access(server, &grants, step)),
         login_ends_others,
@@ -39,7 +39,10 @@ pub(super) fn observe(server: &Server) -> Refreshing {
         reuse: reuse(&grants, login_ends_others == Some(false)),
         simultaneous: grants.0.iter().find_map(|step| simultaneous(&grants, step)),
         dead_token: dead_token(&grants, |step| is_for_client(&step)),
-        unknown_client: refused().find(is_for_client).map(|step| step.exchange.error_shape()),
+        unknown_client: refused()
+            .filter(|step| step.exchange.status != 429)
+            .find(is_for_client)
+            .map(|step| step.exchange.error_shape()),
         outage: outage.map(|step| step.exchange.error_shape()),
         revocation: grants.0.iter().find_map(|step| revocation(server, &grants, step)),
     }
@@ -72,7 +75,7 @@ fn resource(server: &Server, grants: &Grants) -> Option<ResourceParameter> {
         let named = such.peek().is_some_and(|step| step.exchange.member("error") == Some("invalid_target"));
         (named && !such.any(Step::worked)) || only_works(grants, |step| step.has("resource") != with)
     };
-    match grants.refreshes().find(is_foreign) {
+    match grants.refreshes().filter(|step| step.exchange.status != 429).find(is_foreign) {
         _ if refuses(true) => Some(ResourceParameter::Rejected),
         _ if refuses(false) => Some(ResourceParameter::Required),
         Some(step) if step.worked() => Some(ResourceParameter::Ignored),
@@ -95,15 +98,18 @@ fn is_about_terms(reply: &Exchange) -> bool {
 fn is_outage(grants: &Grants, step: &Step) -> bool {
     let reply = step.exchange;
     let words = reply.member("error_description").unwrap_or_default().to_ascii_lowercase();
-    let signs = ["502", "503", "504", "unavailable", "timeout", "timed"];
-    let says_so = words.split(|c: char| !c.is_ascii_alphanumeric()).any(|word| signs.contains(&word));
+    let has = |signs: &[&str]| words.split(|c: char| !c.is_ascii_alphanumeric()).any(|word| signs.contains(&word));
+    // A session that has timed out is really over.
+    let says_so = has(&["502", "503", "504", "unavailable"])
+        || has(&["timeout", "timed"]) && !has(&["session", "idle", "inactivity", "expired"]);
     let worked_later = retries(grants, step).any(|retry| retry.worked() && retry.exchange.params == reply.params);
-    step.token != Some(NEVER_ISSUED) && (reply.status >= 500 || reply.status == 429 || says_so || worked_later)
+    step.token != Some(NEVER_ISSUED) && (reply.is_transient() || says_so || worked_later)
 }
 
 fn dead_token(grants: &Grants, is_for_client: impl Fn(&Step) -> bool) -> Option<ErrorShape> {
     let is_dead = |step: &&Step| match step.role {
         _ if step.worked() || is_for_client(step) || is_about_terms(step.exchange) => false,
+        _ if step.exchange.status == 429 => false,
         Role::Replay { .. } | Role::Overlap { .. } => step.exchange.status < 500,
         Role::Refresh => !is_outage(grants, step) && !retries(grants, step).any(Step::worked),
         Role::Login | Role::Revocation => false,
@@ -116,10 +122,10 @@ fn dead_token(grants: &Grants, is_for_client: impl Fn(&Step) -> bool) -> Option<
 /// Whether a step ended the access token that its grant had, which worked until then.
 fn ends_access(server: &Server, grants: &Grants, step: &Step) -> Option<bool> {
     let (old, at) = (grants.issued_before(step)?, &step.exchange.span);
-    let worked = !server.calls_under(old).filter(|call| call.span.end <= at.start).last()?.is_denied();
+    let worked = !server.refuses(server.calls_under(old).filter(|call| call.span.end <= at.start).last()?);
     let next = server.calls_under(old).find(|call| call.span.start >= at.end)?;
     let is_in_time = old.members["expires_in"].as_f64().is_none_or(|life| next.span.end < old.span.start + life);
-    (worked && is_in_time).then(|| next.is_denied())
+    (worked && is_in_time).then(|| server.refuses(next))
 }
 
 fn login_ends_others(grants: &Grants) -> Option<bool> {
@@ -154,9 +160,15 @@ fn replayed(reply: &Exchange, spender: &Exchange) -> Replayed {
 
 fn grace(grants: &Grants) -> Option<Grace> {
     let ages = |worked| replays(grants, false).filter(move |(step, _)| step.worked() == worked).map(|it| age(&it));
-    let honoured = ages(true).reduce(f64::max)?;
+    let Some(honoured) = ages(true).reduce(f64::max) else {
+        let soonest = ages(false).reduce(f64::min).filter(|age| *age >= ROUND_SECONDS[0] as f64);
+        return soonest.map(|age| Grace::AtMost(age.ceil() as u64));
+    };
     let round_below = |age: f64| ROUND_SECONDS.into_iter().rfind(|round| *round as f64 <= age);
     Some(match ages(false).filter(|age| *age > honoured).reduce(f64::min) {
+        Some(age) if ROUND_SECONDS.iter().filter(|it| (honoured..=age).contains(&(**it as f64))).count() > 1 => {
+            Grace::Between(honoured as u64, age.ceil() as u64)
+        }
         Some(age) => Grace::About(round_below(age).filter(|it| *it as f64 > honoured).unwrap_or(age.ceil() as u64)),
         None => Grace::AtLeast(round_below(honoured).unwrap_or(0)),
     })

@@ -44,7 +44,9 @@ fn rotation(writer: &mut Writer, seen: &Refreshing) {
                 None => {}
             };
         }
-        Some(Replayed::NewPair) if covers_older == Some(false) && !matches!(seen.grace, Some(Grace::About(_))) => {
+        Some(Replayed::NewPair)
+            if covers_older == Some(false) && !matches!(seen.grace, Some(Grace::About(_) | Grace::Between(..))) =>
+        {
             (Rotation::GraceOneGeneration, "grace-one-generation")
         }
         Some(Replayed::NewPair) => (Rotation::GraceTimed, "grace-up-to-60s"),
@@ -64,7 +66,8 @@ fn rotation(writer: &mut Writer, seen: &Refreshing) {
 /// A window whose end was not seen gets the next usual length, of a minute or more.
 fn seconds(grace: Grace) -> u64 {
     match grace {
-        Grace::About(seconds) => seconds,
+        Grace::About(seconds) | Grace::AtMost(seconds) => seconds,
+        Grace::Between(least, most) => seconds(Grace::AtLeast(least)).min(most - 1),
         Grace::AtLeast(seconds) => ROUND_SECONDS.into_iter().find(|it| *it > seconds.max(59)).unwrap_or(2 * seconds),
     }
 }
