@@ -7,7 +7,7 @@ use grantlab_reports::{Case, Finding, Log, Remark, Verdict};
 
 use super::{Excuse, Extent, Recorded};
 use crate::history::History;
-use crate::plan::{Plan, Underlay};
+use crate::plan::Plan;
 use crate::rules::Breach;
 
 /// What came of one plan.
@@ -106,16 +106,9 @@ impl Ruling {
         case
     }
 
-    /// The same at a vendor, which can keep a case's situation from occurring: no reuse where nothing rotates.
-    pub fn case_on(&self, underlay: &Underlay, id: &str, plan: &Plan, with_history: bool) -> Case {
-        let case = self.case(id, plan, with_history);
-        match self.doubt.as_ref().filter(|it| it.unstaged && self.breaches.is_empty() && !underlay.is_empty()) {
-            Some(doubt) => {
-                let reason = Some(format!("under this preset, {}", doubt.reason));
-                Case { verdict: Verdict::NotApplicable, reason, ..plan.blank_case(id) }
-            }
-            None => case,
-        }
+    /// Whether all that keeps it from passing is that a rule's situation never occurred.
+    pub fn is_unstaged(&self) -> bool {
+        self.breaches.is_empty() && self.doubt.as_ref().is_some_and(|doubt| doubt.unstaged)
     }
 
     /// What was said against the client on the strength of a deadline.

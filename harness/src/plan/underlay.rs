@@ -1,6 +1,7 @@
 //! A vendor that a whole run takes place at: `--vendor` and `--set`.
 
 use std::collections::BTreeSet;
+use std::path::Path;
 
 use toml::{Table, Value};
 
@@ -90,12 +91,35 @@ impl Underlay {
         never.or(token.refresh_gives_dead_access.then_some("the preset refuses every refreshed token"))
     }
 
+    /// A written case without the keys that only state the strict default, where the preset has its own value.
+    pub fn prevail(&self, mut plan: Plan) -> Plan {
+        if self.is_empty() {
+            return plan;
+        }
+        let defaults = serde_json::json!(Config::default());
+        // A default that undoes one of the case's own presets is a choice.
+        let own = preset::keys(&plan.vendors).unwrap_or_default();
+        let sets = |world: &Table, key: &str| dotted(world).iter().any(|it| it.0 == key);
+        for world in [&mut plan.world, &mut plan.control] {
+            for (key, value) in dotted(&world.clone()) {
+                let default = defaults.pointer(&format!("/{}", key.replace('.', "/")));
+                if default == Some(&serde_json::json!(value)) && sets(&self.world, &key) && !sets(&own, &key) {
+                    preset::remove(world, &key);
+                }
+            }
+            drop_empty_sections(world);
+        }
+        plan
+    }
+
     /// Why a written case cannot be staged here.
     pub fn contradiction(&self, plan: &Plan) -> Option<String> {
         if self.is_empty() {
             return None;
         }
-        let is_other = |name: &&String| !self.presets.contains(name);
+        let mut presets = self.presets.clone();
+        preset::anchor(&mut presets, Path::new(""));
+        let is_other = |name: &&String| !presets.contains(name);
         let mut vendors = plan.vendors.iter().filter(is_other).filter(|_| !self.presets.is_empty());
         if let Some(vendor) = vendors.find(|name| BuiltIn::find(name).is_some_and(|it| it.area.is_none())) {
             return Some(format!("the case is about `{vendor}`"));
@@ -107,7 +131,15 @@ impl Underlay {
         let revision = plan.revision.as_deref().map(|date| toml::toml! { mcp.revision = date });
         let steps =
             plan.steps.iter().filter_map(|step| if let Action::Set(keys) = &step.action { Some(keys) } else { None });
-        [&own, &plan.world].into_iter().chain(&revision).chain(steps).find_map(|world| self.clash(world))
+        // A saved plan has the layout that its client needed, in its control too. The run that found it had that here.
+        let mut world = plan.world.clone();
+        for (key, _) in dotted(&plan.control).into_iter().filter(|it| dotted(&plan.world).contains(it)) {
+            if ["issuer.hosting", "server-metadata.at"].contains(&key.as_str()) {
+                preset::remove(&mut world, &key);
+            }
+        }
+        drop_empty_sections(&mut world);
+        [&own, &world].into_iter().chain(&revision).chain(steps).find_map(|world| self.clash(world))
     }
 
     /// Says what the run took place at, and what each preset rests on.
@@ -133,7 +165,8 @@ impl Underlay {
         let Config { authorize, token, scopes, .. } = &self.config;
         // A patch can cut a token's life short.
         let refreshes = plan.closing_expiry().is_some() || plan.world.contains_key("patches");
-        let mut expiries = plan.expiries_from(0).chain(plan.rules().filter_map(|rule| rule.expiry));
+        let pinned = plan.rules().filter_map(|rule| rule.expiry).filter(|_| plan.expiry.is_none());
+        let mut expiries = plan.expiries_from(0).chain(pinned);
         let runs_out = expiries.any(|how| how == Expiry::ByClock);
         let uses_device = plan.steps.iter().any(|step| matches!(step.action, Action::DeviceLogin(_)));
         let has_device = token.grant_types.contains(&GrantType::DeviceCode);
@@ -206,4 +239,8 @@ fn topics(world: &Table) -> BTreeSet<&'static str> {
 
 fn patches(world: &Table) -> impl Iterator<Item = &Value> {
     world.get("patches").and_then(Value::as_array).into_iter().flatten()
+}
+
+fn drop_empty_sections(world: &mut Table) {
+    world.retain(|_, section| section.as_table().is_none_or(|keys| !keys.is_empty()));
 }

@@ -45,6 +45,11 @@ impl Bench {
         Ok(self)
     }
 
+    /// The same client, with nothing under its plans.
+    pub fn bare(&self) -> Self {
+        Self { basics: self.basics.clone(), ..Self::new(self.target.clone()) }
+    }
+
     /// The judge of this client.
     pub fn judge(&self) -> Judge<'_> {
         Judge { target: &self.target.file, basics: &self.basics }

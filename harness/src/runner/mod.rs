@@ -162,16 +162,21 @@ impl Runner {
         let generated = due.map_while(|plan| Some((None, stage(plan).ok()?)));
 
         let (mut tally, mut is_sampled) = (Tally::new(&self.options.known_plans), false);
+        let mut unstaged = Vec::new();
         let all = sweep(&bench, &pace, self.in_order(written, generated), |(id, plan), ruling| {
             progress(matches!(ruling.verdict(), Verdict::Pass | Verdict::NotApplicable));
             is_sampled |= ruling.sweep.as_ref().is_some_and(|extent| extent.left_out > 0);
             tally.cover(&ruling);
             match id {
-                Some(id) => report.cases.push(ruling.case_on(underlay, &id, &plan, self.options.keep_histories)),
+                Some(id) => {
+                    report.cases.push(ruling.case(&id, &plan, self.options.keep_histories));
+                    unstaged.extend((ruling.is_unstaged() && !underlay.is_empty()).then_some((Some(id), plan)));
+                }
                 None => tally.add_plan(plan, &ruling),
             }
         });
         self.unless_interrupted(all).await?;
+        self.unless_interrupted(excuse_by_preset(&bench, &pace, unstaged, &mut report)).await?;
         report.left_out.extend(self.options.store_points.filter(|_| is_sampled).map(|most| LeftOut {
             what: format!("In each sweep of the store calls, all but the {most} most telling points."),
             how: "Run with --slow --all.".to_owned(),
@@ -197,7 +202,8 @@ impl Runner {
     /// The cases that apply, under the run's revision. The others go into the report.
     fn applicable(&self, judge: Judge, cases: Vec<Case>, report: &mut Report) -> Vec<Case> {
         let revision = self.options.revision;
-        let mut cases: Vec<_> = cases.into_iter().map(|it| Case { plan: it.plan.under(revision), ..it }).collect();
+        let here = |it: Case| Case { plan: self.options.underlay.prevail(it.plan).under(revision), ..it };
+        let mut cases: Vec<_> = cases.into_iter().map(here).collect();
         cases.retain(|case| {
             let ruled_out = judge.not_applicable_on(&self.options.underlay, &case.id, &case.plan, revision);
             ruled_out.map(|case| report.cases.push(case)).is_none()
@@ -282,4 +288,23 @@ async fn sweep(
             else => return Ok(()),
         }
     }
+}
+
+/// A preset can keep a case's situation from occurring: no reuse where nothing rotates. That it was the preset, and not
+/// the client, shows when the case is decided without it.
+async fn excuse_by_preset(
+    bench: &Bench,
+    pace: &Arc<Pace>,
+    unstaged: Vec<Job>,
+    report: &mut Report,
+) -> Result<(), TargetError> {
+    sweep(&Arc::new(bench.bare()), pace, unstaged.into_iter(), |(id, _), ruling| {
+        let case = report.cases.iter_mut().find(|case| Some(&case.id) == id.as_ref());
+        if let Some(case) = case.filter(|_| ruling.verdict() != Verdict::Inconclusive) {
+            let reports::Case { id, title, proves, reason, .. } = std::mem::take(case);
+            let reason = reason.map(|reason| format!("under this preset, {reason}"));
+            *case = reports::Case { id, title, proves, reason, verdict: Verdict::NotApplicable, ..Default::default() };
+        }
+    })
+    .await
 }

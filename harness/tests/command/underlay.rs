@@ -15,9 +15,12 @@ fn underlay(presets: &[&str], keys: &str) -> Underlay {
 fn a_case_that_contradicts_the_preset_says_how() {
     let cases = suite::built_in().unwrap();
     for (vendor, id, expected) in [
-        ("cloudflare-workers", "fence/overlap", Some("differ on `token.rotation`")),
+        ("cloudflare-workers", "fence/overlap", None),
+        ("fastmcp", "fence/overlap+clock", None),
+        ("fastmcp", "store/atomic", Some("differ on `token.rotation`")),
         ("cloudflare-workers", "fence/overlap-under-grace", None),
         ("oidc-provider", "fence/overlap", None),
+        ("oidc-provider", "callback/iss-correct+tenant", Some("both shape discovery")),
         ("fastmcp", "vendor/figma", Some("about `figma`")),
         ("fastmcp", "vendor/fastmcp", None),
         ("fastmcp", "device/login", Some("no device flow")),
@@ -31,7 +34,8 @@ fn a_case_that_contradicts_the_preset_says_how() {
         ("salesforce", "refresh/outage+clock", Some("states no lifetime")),
         ("salesforce", "refresh/outage", None),
     ] {
-        let reason = underlay(&[vendor], "").contradiction(&cases.iter().find(|case| case.id == id).unwrap().plan);
+        let (underlay, case) = (underlay(&[vendor], ""), cases.iter().find(|case| case.id == id).unwrap());
+        let reason = underlay.contradiction(&underlay.prevail(case.plan.clone()));
         let is_as_expected =
             expected.map_or(reason.is_none(), |words| reason.as_ref().is_some_and(|it| it.contains(words)));
         assert!(is_as_expected, "{id} at {vendor}: {reason:?}");
@@ -55,7 +59,7 @@ fn a_generated_plan_gives_up_its_own_rotation() {
 #[test]
 fn a_run_takes_place_at_the_vendor_and_says_so() {
     let desk = Desk::new();
-    let run = "run --exact refresh/on-401 fence/overlap --out out --keep-histories";
+    let run = "run --exact refresh/on-401 fence/reply-lost --out out --keep-histories";
     desk.grantlab(&format!("{run} --vendor cloudflare-workers")).expect(0, "(measured at @cloudflare/workers-oauth");
     let verdicts: Vec<_> = desk.report("out").cases.iter().map(|case| case.verdict).collect();
     assert_eq!(verdicts, [Verdict::NotApplicable, Verdict::Pass]);
@@ -80,4 +84,38 @@ fn a_situation_that_the_vendor_rules_out_is_not_applicable() {
     desk.grantlab("replay case.toml --vendor zoho --out out").expect(0, "PASS");
     let verdicts: Vec<_> = desk.report("out").cases.iter().map(|case| case.verdict).collect();
     assert_eq!(verdicts, [Verdict::NotApplicable, Verdict::Pass]);
+}
+
+#[test]
+fn a_case_that_only_states_the_default_takes_the_presets_value() {
+    let case = suite::built_in().unwrap().into_iter().find(|case| case.id == "fence/overlap").unwrap();
+    for (underlay, expected) in [
+        (underlay(&["cloudflare-workers"], ""), Rotation::GraceOneGeneration),
+        (underlay(&[], "token.rotation = 'refuse'"), Rotation::Refuse),
+    ] {
+        let plan = underlay.beneath(&underlay.prevail(case.plan.clone()));
+        assert_eq!(plan.config(&Default::default()).unwrap().token.rotation, expected);
+    }
+}
+
+#[test]
+fn a_situation_that_does_not_occur_without_the_preset_either_stays_inconclusive() {
+    let desk = Desk::new();
+    desk.write("case.toml", "proves = ['refresh.carry-over']\nsteps = [{ login = 'a' }, { call = 'a' }]");
+    desk.grantlab("replay case.toml --set token.lifetime=600 --out out");
+    assert_eq!(desk.report("out").cases[0].verdict, Verdict::Inconclusive);
+}
+
+#[test]
+fn what_was_saved_under_a_vendor_runs_under_it() {
+    let desk = Desk::new();
+    let steps = "steps = [{ login = 'a' }, { expire = 'at-server' }, { call = 'a' }]";
+    desk.write("acme.toml", "include = ['oidc-provider']");
+    desk.write("case.toml", &format!("vendors = ['./acme.toml']\n{steps}"));
+    let layout = "world.issuer.hosting = 'mcp-origin'\ncontrol.issuer.hosting = 'mcp-origin'";
+    desk.write("staged.toml", &format!("{layout}\n{steps}"));
+    for file in ["case.toml", "staged.toml"] {
+        desk.grantlab(&format!("replay {file} --vendor acme.toml --out out"));
+        assert_eq!(desk.report("out").cases[0].verdict, Verdict::Pass, "{file}");
+    }
 }
