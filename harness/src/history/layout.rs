@@ -4,6 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::path::Path;
 
+use wildmatch::WildMatch;
+
 use super::{Call, Endpoint, Exchange, History, Moment, Process, SecretKind, StoreCall};
 
 /// No token takes fewer bytes than this, however it is packed.
@@ -109,6 +111,11 @@ impl Lock {
             _ => false,
         }
     }
+}
+
+/// A lock that is a directory includes what is in it, such as a file that names its owner.
+pub fn is_within(lock: &WildMatch, file: &str) -> bool {
+    file.match_indices('/').any(|(end, _)| end > 0 && lock.matches(&file[..end])) || lock.matches(file)
 }
 
 /// The exchanges in which a known process was given tokens.

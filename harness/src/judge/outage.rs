@@ -58,7 +58,11 @@ pub(super) fn breaches(run: &Run, obligations: &Obligations, plan: &Plan, layout
     let Some((call, since)) = lost.or_else(|| failed().find(|(call, _)| is_needless(call))) else {
         return Vec::new();
     };
-    let cause = if lost.is_some() { cause_of_loss(run, call, since) } else { cause_of_needless_login(history, call) };
+    let cause = if lost.is_some() {
+        cause_of_loss(run, call, since, layout)
+    } else {
+        cause_of_needless_login(history, call, layout)
+    };
     // A call that is blocked or has no session shows nothing of the grant, and one that a later call made good has kept it.
     let is_gone = cause.is_none() || lost.is_some() && !call.hung() && cause != Some(Cause::SessionEnded);
 
@@ -66,7 +70,7 @@ pub(super) fn breaches(run: &Run, obligations: &Obligations, plan: &Plan, layout
         || cause.is_none() && gave_up_on_a_slow_machine(run, plan, since, call);
     let outcome = call.outcome().map(Outcome::to_string).unwrap_or_default();
     let named = cause.map(Cause::rule_and_circumstance);
-    let stop = store::cause(history, call).map(|(_, at)| at);
+    let stop = store::cause(history, call, layout).map(|(_, at)| at);
     let breach = |(rule, circumstance)| {
         let message = format!("{}'s call {outcome}, {circumstance}.", call.process);
         Breach { rule, message, witnesses: stop.into_iter().chain(last_moments(history, call)).collect(), timed }
@@ -75,20 +79,20 @@ pub(super) fn breaches(run: &Run, obligations: &Obligations, plan: &Plan, layout
 }
 
 /// The rule about the fault that this failed call followed, if there is just one.
-pub(super) fn cause(run: &Run, call: &Operation, since: Moment) -> Option<&'static str> {
-    Some(cause_of_loss(run, call, since)?.rule_and_circumstance().0)
+pub(super) fn cause(run: &Run, call: &Operation, since: Moment, layout: &StoreLayout) -> Option<&'static str> {
+    Some(cause_of_loss(run, call, since, layout)?.rule_and_circumstance().0)
 }
 
 pub(super) fn is_refused_refresh(exchange: &Exchange) -> bool {
     exchange.request.endpoint == Endpoint::Refresh && exchange.refusal().is_some()
 }
 
-fn cause_of_loss(run: &Run, call: &Operation, since: Moment) -> Option<Cause> {
+fn cause_of_loss(run: &Run, call: &Operation, since: Moment, layout: &StoreLayout) -> Option<Cause> {
     let history = run.history;
     if met_ended_session(history, call) {
         return Some(Cause::SessionEnded);
     }
-    if let Some((cause, _)) = store::cause(history, call) {
+    if let Some((cause, _)) = store::cause(history, call, layout) {
         return Some(cause);
     }
     let exchanges = history.between(since, call.end());
@@ -117,8 +121,8 @@ fn cause_of_loss(run: &Run, call: &Operation, since: Moment) -> Option<Cause> {
     suspects.next().filter(|_| suspects.next().is_none())
 }
 
-fn cause_of_needless_login(history: &History, call: &Operation) -> Option<Cause> {
-    if let Some((cause, _)) = store::cause(history, call) {
+fn cause_of_needless_login(history: &History, call: &Operation, layout: &StoreLayout) -> Option<Cause> {
+    if let Some((cause, _)) = store::cause(history, call, layout) {
         return Some(cause);
     }
     let mut refused =

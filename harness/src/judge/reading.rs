@@ -113,11 +113,13 @@ impl Reading<'_> {
     /// situation occurred and which that outcome can break. Returns the shortfall if there is none.
     fn blame(&mut self, shortfall: Shortfall) -> Option<Shortfall> {
         let operation = &self.run.history.operations[shortfall.operation];
+        let layout = &self.judge.basics.learnt.layout;
         let lost = shortfall.failed && operation.task == Task::Call;
         let since = self.obligations.owed_since(operation).filter(|_| lost);
-        let fault = since.and_then(|since| outage::cause(self.run, operation, since));
-        let at_store =
-            || store::cause(self.run.history, operation).filter(|_| shortfall.failed && operation.task.is_login());
+        let fault = since.and_then(|since| outage::cause(self.run, operation, since, layout));
+        let at_store = || {
+            store::cause(self.run.history, operation, layout).filter(|_| shortfall.failed && operation.task.is_login())
+        };
         let fault = fault.or_else(|| Some(at_store()?.0.rule_and_circumstance().0));
         let occurred = |id: &str| self.assessment.exercised.contains(id) || !rules::has_check(id);
         let proved = self.plan.rules().find(|rule| occurred(&rule.id) && (rule.liveness || !shortfall.failed));

@@ -3,10 +3,11 @@
 use wildmatch::WildMatch;
 
 use super::outage::Cause;
+use crate::history::layout::is_within;
 use crate::history::{Call, History, Interference, Moment, Operation, Outcome, StoreCall, StoreEvent, StoreLayout};
 
 /// The fault at the store that this operation met, and when it fell.
-pub(super) fn cause(history: &History, failed: &Operation) -> Option<(Cause, Moment)> {
+pub(super) fn cause(history: &History, failed: &Operation, layout: &StoreLayout) -> Option<(Cause, Moment)> {
     let (at, stopped, how) = last_stop(history, failed)?;
     if matches!(how, Interference::Fail(_)) {
         return Some((Cause::StoreError, at));
@@ -22,12 +23,16 @@ pub(super) fn cause(history: &History, failed: &Operation) -> Option<(Cause, Mom
             .any(|it| it.touches(&call.file) && it.changes() || it.file.starts_with(&format!("{}/", call.file)));
         is_taken && !gets_past && changed.iter().any(|it| it.file == call.file)
     };
-    let meets_change = own.iter().any(|call| changed.iter().any(|it| it.touches(&call.file)));
+    let met: Vec<_> = own.iter().filter(|call| changed.iter().any(|it| it.touches(&call.file))).collect();
+    let token_file = WildMatch::new(layout.token_file.as_deref().unwrap_or_default());
+    let lock = WildMatch::new(layout.lock.as_ref().map_or("", |lock| &lock.file));
+    let is_lock = |file: &str| is_within(&lock, file) && !token_file.matches(file);
     let cause = match () {
         () if failed.hung() || !failed.asked_for_login() && own.iter().any(is_stuck_at) => {
             (how == Interference::Kill).then_some(Cause::KilledHolder)?
         }
-        () if !meets_change => return None,
+        () if met.is_empty() => return None,
+        () if how == Interference::Kill && met.iter().all(|call| is_lock(&call.file)) => Cause::KilledHolder,
         () if victim.task.is_login() && failed.task != victim.task && !history.shows_token(victim) => {
             Cause::AbandonedLogin
         }

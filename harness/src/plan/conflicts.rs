@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use wildmatch::WildMatch;
 
+use crate::history::layout::is_within;
 use crate::history::{Call, Endpoint, Exchange, History, Moment, Name, StoreCall, StoreEvent, StoreLayout};
 
 /// How many like tries at a lock between two requests are points. Any more are a loop that waits for it.
@@ -126,11 +127,6 @@ fn calls_to_count(survey: &History, name: Name, armed: Moment) -> Vec<(Moment, &
         _ => None,
     });
     calls.filter(|(_, call)| call.process.name == name && !call.file.starts_with('/')).collect()
-}
-
-/// A lock that is a directory includes what is in it, such as a file that names its owner.
-fn is_within(lock: &WildMatch, file: &str) -> bool {
-    file.match_indices('/').any(|(end, _)| end > 0 && lock.matches(&file[..end])) || lock.matches(file)
 }
 
 /// What each file of a survey is to the client.

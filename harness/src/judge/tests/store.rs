@@ -1,4 +1,4 @@
-//! In these scripts the tokens are in the file `t`, and the lock is `l`.
+//! In these scripts the tokens are in the file `t`, and the lock is `l` unless a test says otherwise.
 
 use super::{check, in_short, plan, rule, rule_with, script, target};
 use crate::history::{Call, Lock, StoreLayout};
@@ -17,7 +17,13 @@ fn a_failure_is_put_down_to_the_store_only_if_it_met_what_was_left() {
     let (half, crash) = ("store.atomic", "fence.crash");
     let mkdir = "b calls; b does mkdir l missing; b does write x killed; b killed";
     let login = "b logs-in; b does remove t; b does write x killed; b killed";
+    let ownerless = "b calls; b does mkdir k missing; b does open k/owner missing creating; b does write k/owner";
+    let lock = Some(Lock { file: "store/k".into(), taken_by: Call::Mkdir });
+    let layout = StoreLayout { token_file: Some("store/t".into()), lock, save: None };
+    let finds_no_owner = "c calls; c does read t; c does mkdir k; c does read k/owner; c fails";
     for (expected, before, failed) in [
+        (crash, &*format!("{ownerless} killed; b killed"), finds_no_owner),
+        (half, &format!("{ownerless}; b does truncate t; b does write t killed; b killed"), finds_no_owner),
         ("", "b calls; b does truncate t", READS),
         ("", "", "c calls; c does truncate t; c does read t failed; c asks"),
         ("fence.grant-survives", "b calls; b does read t failed; b fails", READS),
@@ -52,7 +58,7 @@ fn a_failure_is_put_down_to_the_store_only_if_it_met_what_was_left() {
     ] {
         let history = &script::record(&plan(""), &format!("login a; {before}; {failed}")).history;
         let operation = history.operations.iter().find(|it| it.process.name.to_string() == "c").unwrap();
-        let blamed = store::cause(history, operation).map_or("", |(cause, _)| cause.rule_and_circumstance().0);
+        let blamed = store::cause(history, operation, &layout).map_or("", |(cause, _)| cause.rule_and_circumstance().0);
         assert_eq!(blamed, expected, "{before}; {failed}");
     }
 }
