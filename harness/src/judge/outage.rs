@@ -103,19 +103,21 @@ fn cause_of_loss(run: &Run, call: &Operation, since: Moment, layout: &StoreLayou
     let abandoned = refreshes().any(|refresh| is_given_up(run, refresh));
 
     // A fault is no cause if a new token followed it, or if the client was already asking for a login.
-    let onset = history.operations.iter().find(|it| it.started > since && it.asked_for_login()).unwrap_or(call).end();
     let issued = exchanges.iter().rposition(|it| it.delivered().is_some() && it.issued(SecretKind::Access).is_some());
+    let renewed = issued.map_or(since, |index| exchanges[index].end());
+    let onset = history.operations.iter().find(|it| it.started > renewed && it.asked_for_login()).unwrap_or(call).end();
     let unsurvived = |fault: fn(&Exchange) -> bool| {
         exchanges[issued.unwrap_or(0)..].iter().any(|exchange| exchange.arrived < onset && fault(exchange))
     };
     let killed = happened(|what| matches!(what, Happening::Killed(_))) && situations::killed_holder(run);
+    let last_answered = refreshes().next_back().filter(|it| it.delivered().is_some());
     let suspects = [
         (Cause::PassingFailure, intact && unsurvived(situations::is_passing_failure)),
         (Cause::CutConnection, intact && unsurvived(|it| it.ending() == Some(Ending::Dropped))),
         (Cause::KilledHolder, intact && killed && !call.asked_for_login()),
         (Cause::CallerGaveUp, abandoned && happened(|what| matches!(what, Happening::Cancelled(_)))),
         (Cause::ShutDown, abandoned && happened(|what| matches!(what, Happening::Signalled(_)))),
-        (Cause::OmittedToken, intact && refreshes().next_back().is_some_and(situations::omits_refresh_token)),
+        (Cause::OmittedToken, intact && last_answered.is_some_and(situations::omits_refresh_token)),
     ];
     let mut suspects = suspects.into_iter().filter_map(|(cause, suspect)| suspect.then_some(cause));
     suspects.next().filter(|_| suspects.next().is_none())

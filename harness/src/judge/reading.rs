@@ -142,6 +142,7 @@ impl Reading<'_> {
             self.assessment.exercised.extend((!rules::has_check(id)).then_some(id));
             let unstaged = !self.assessment.exercised.contains(id);
             let lack = match rule.evidence {
+                _ if unstaged && situations::kill_missed(self.run) => Some("the refresh's sender outlived the kill"),
                 _ if unstaged => Some("its situation never occurred"),
                 Some(Evidence::WouldRefresh) if !self.refreshes_without_migration(recordings)? => {
                     self.assessment.exercised.remove(id);

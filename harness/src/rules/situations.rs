@@ -125,6 +125,15 @@ pub(crate) fn killed_holder(run: &Run) -> bool {
     killed_in(run, refreshes(run))
 }
 
+/// Whether a kill left the connection of a held refresh open, whose sender was therefore never named.
+pub(crate) fn kill_missed(run: &Run) -> bool {
+    let mut unnamed = refreshes(run).filter(|it| it.held.is_some() && it.by == Sender::Unknown);
+    let saw_kill = |it: &Exchange| {
+        run.history.events_between(it.arrived, it.end()).iter().any(|event| matches!(event.what, Happening::Killed(_)))
+    };
+    unnamed.any(|it| it.delivered().is_some() && saw_kill(it))
+}
+
 pub(super) fn killed_at_first_use(run: &Run) -> bool {
     killed_in(run, run.history.exchanges.iter().filter(|exchange| run.ledger.is_first_use(exchange)))
 }

@@ -87,6 +87,10 @@ fn a_lost_login_is_blamed_on_the_fault_before_it() {
                 "fail refresh.transient fence.grant-survives",
                 &format!("a calls; a asks; {}", after("a refreshes RT1 503; a fails", "asks")),
             ),
+            (
+                "fail refresh.transient fence.grant-survives",
+                &after("a asks; a calls; REFRESH; a works; a calls; a refreshes RT2 AT3 503; a fails", "asks"),
+            ),
         ],
     );
 }
