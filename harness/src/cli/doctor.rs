@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use anyhow::Context;
 use clap::Args;
 use grantlab::driver::Pace;
-use grantlab::judge::basics::{Health, Rung, Scope};
+use grantlab::judge::basics::{Health, Rung, Scope, adapter_start};
 use grantlab::runner::Bench;
 use grantlab_reports::terminal::plain;
 
@@ -25,7 +25,9 @@ impl Doctor {
         let climb = async {
             let target = self.client.start().await?;
             let pace = Pace::new(target.file.jobs.map_or(usize::MAX, usize::from));
-            Bench::new(target).climb(scope, &pace).await.map(|bench| bench.basics.rungs)
+            let advice = adapter_start(&target.file, target.adapter_start);
+            let rungs = Bench::new(target).climb(scope, &pace).await.map(|bench| bench.basics.rungs);
+            rungs.map(|rungs| Vec::from_iter(rungs.into_iter().chain(advice)))
         };
         let rungs = until_interrupted(climb)?.context("interrupted")??;
         rungs.iter().for_each(|rung| super::print(&render(rung)));

@@ -40,7 +40,7 @@ impl Driver<'_> {
         if let Some(how) = self.plan.closing_expiry().filter(|_| !self.hung) {
             self.expire(how, end).await;
         }
-        if self.plan.staging.ends_daemon {
+        if self.plan.staging.ends_daemon.is_some() {
             self.end_daemons().await;
         }
         let only_process = self.names.first().copied().filter(|_| !self.target.file.has("shared-store"));

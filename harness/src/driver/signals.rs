@@ -52,11 +52,9 @@ impl Driver<'_> {
         }
     }
 
-    /// Asks the daemons to end, so that the next call has to read the store.
+    /// Ends the daemons, so that the next call has to read the store.
     pub(super) async fn end_daemons(&mut self) {
-        let has_daemon = |member: &&super::Member| member.session.has_exited();
-        let processes: Vec<Process> = self.members.iter().filter(has_daemon).map(|member| member.process).collect();
-        self.members.iter().filter(has_daemon).for_each(|member| member.session.signal(Os::TERM));
+        let processes = self.signal_daemons(&self.find(Who::All));
         self.await_exit(&processes).await;
         for process in processes {
             self.kill(process, Outcome::Interrupted).await;
@@ -98,11 +96,20 @@ impl Driver<'_> {
         let idle: Vec<Process> = processes.iter().filter(is_idle).copied().collect();
         self.kill_replicas(who).await?;
         idle.iter().for_each(|process| self.stop(*process, false));
+        self.signal_daemons(&idle);
         self.await_exit(&idle).await;
         for process in processes {
             self.kill(process, Outcome::Interrupted).await;
         }
         Ok(())
+    }
+
+    /// Signals the daemons that these processes have left behind. Returns the processes that had one.
+    fn signal_daemons(&self, processes: &[Process]) -> Vec<Process> {
+        let Some(signal) = self.plan.staging.ends_daemon else { return Vec::new() };
+        let members = self.members.iter().filter(|it| processes.contains(&it.process) && it.session.has_exited());
+        members.clone().for_each(|it| it.session.signal(if signal == Signal::Kill { Os::KILL } else { Os::TERM }));
+        members.map(|member| member.process).collect()
     }
 
     async fn await_exit(&mut self, processes: &[Process]) {

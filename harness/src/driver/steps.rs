@@ -12,7 +12,7 @@ use crate::platform;
 use crate::target::TargetError;
 use crate::world::Change;
 
-/// Allows for a client that starts a token's clock a little after the reply left.
+/// Allows for a client that starts a token's clock a little after the reply left, where no operation's end shows when.
 const CLOCK_SLACK: Duration = Duration::from_millis(80);
 /// For how many tokens in a row one expiry waits. A client with a timer always has a fresh one.
 const MOST_WAITS: usize = 2;
@@ -91,7 +91,7 @@ impl Driver<'_> {
         let short = next == Some(Expiry::ByClock);
         if short != self.short_since.is_some() {
             let seconds = u64::from(self.plan.staging.margin.or(self.target.file.margin).unwrap_or(0))
-                + self.target.short_life().as_secs();
+                + self.target.file.short_life().as_secs();
             let mut stage = self.handle.stage();
             stage.world.change(Change::StateLifetime(short.then_some(seconds)));
             self.short_since = short.then(|| stage.now().seq);
@@ -118,7 +118,10 @@ impl Driver<'_> {
         let stage = self.handle.stage();
         let short = stage.history.exchanges.iter().filter(|it| it.issued(SecretKind::Access).is_some());
         let youngest = short.filter_map(|it| it.delivered()).map(|(at, _)| at).filter(|at| at.seq > since).max()?;
-        (youngest.at + self.target.short_life() + CLOCK_SLACK).checked_sub(stage.elapsed())
+        // A client may start the token's clock at any time until the operation that got it is over.
+        let receivers = stage.history.operations.iter().filter(|it| it.finished.is_some() && it.spans(youngest));
+        let started = receivers.map(|it| it.end().at).fold(youngest.at + CLOCK_SLACK, Duration::max);
+        (started + self.target.file.short_life()).checked_sub(stage.elapsed())
     }
 
     /// The gate stays closed until the requests at it have gone on one by one, so that a loser is answered only after

@@ -112,8 +112,8 @@ pub struct Staging {
     pub may_miss: bool,
     /// Whether a process that one caller starts serves the others too.
     pub has_daemon: bool,
-    /// Whether that daemon is ended before the last call, which then starts another.
-    pub ends_daemon: bool,
+    /// What ends that daemon at a restart and before the last call, if the next call then starts another.
+    pub ends_daemon: Option<Signal>,
     /// For how long the client may be at work where the harness cannot see it, and so only seem to wait.
     pub unseen_work: Duration,
 }

@@ -66,9 +66,11 @@ fn program(stopped: &[c_long]) -> Vec<sock_filter> {
     let mut program = vec![load(offset_of!(seccomp_data, arch)), skip(AUDIT_ARCH, 1, 0), allow];
     program.push(load(offset_of!(seccomp_data, nr)));
     program.extend(stopped.iter().flat_map(|call| [skip(*call as u32, 0, 1), decide(libc::SECCOMP_RET_USER_NOTIF)]));
-    // What goes through a ring cannot be seen. Without one, a runtime makes ordinary calls.
+    // What goes through a ring or the kernel's older queue cannot be seen. Without those, a runtime makes ordinary calls.
     let no_such_call = decide(libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32);
-    program.extend([skip(libc::SYS_io_uring_setup as u32, 0, 1), no_such_call]);
+    for call in [libc::SYS_io_uring_setup, libc::SYS_io_setup] {
+        program.extend([skip(call as u32, 0, 1), no_such_call]);
+    }
     // Only root can read the arguments of a process that is not dumpable, so that request succeeds and does nothing.
     program.extend([skip(libc::SYS_prctl as u32, 0, 3), load(offset_of!(seccomp_data, args))]);
     program.extend([skip(libc::PR_SET_DUMPABLE as u32, 0, 1), decide(libc::SECCOMP_RET_ERRNO), allow]);

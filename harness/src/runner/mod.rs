@@ -230,7 +230,11 @@ impl Runner {
     /// no end, so only as many are sorted in as there are cases.
     fn in_order(&self, mut first: Vec<Job>, mut plans: impl Iterator<Item = Job>) -> impl Iterator<Item = Job> {
         first.extend(plans.by_ref().take(first.len()));
-        first.sort_by_cached_key(|(_, plan)| Reverse(plan.idle_time(self.target.short_life())));
+        // A plan that needs a shared deployment to itself would hold up all that come after it.
+        let file = &self.target.file;
+        let shares = file.service.as_ref().is_some_and(|service| service.cases.is_some());
+        let goes_last = |plan: &Plan| shares && plan.signals_processes();
+        first.sort_by_cached_key(|(_, plan)| (goes_last(plan), Reverse(plan.idle_time(file.short_life()))));
         first.into_iter().chain(plans)
     }
 

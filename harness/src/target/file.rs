@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
+use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -133,6 +134,11 @@ impl TargetFile {
         let Self { adapter, login, call, proxy, logout, doctor, device_login, version_command, service, .. } = self;
         let own = [adapter, login, call, proxy, logout, doctor, device_login, version_command].into_iter().flatten();
         own.chain(service.iter_mut().flat_map(ServiceFile::commands_mut))
+    }
+
+    /// How long a token lasts, as this client sees it, when a plan will end it by the clock.
+    pub fn short_life(&self) -> Duration {
+        Duration::from_secs(self.short_life.unwrap_or(1).into())
     }
 
     /// Checks that a name is that of a feature or a setting.

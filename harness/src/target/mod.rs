@@ -16,7 +16,7 @@ mod store;
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{fs, io};
 
 use tempfile::TempDir;
@@ -47,6 +47,8 @@ pub struct Target {
     pub learnt: OnceLock<Learnt>,
     /// Keeps logins apart while the client may have a fixed callback port.
     pub login_turns: LoginTurns,
+    /// How long its adapter took to say `hello`.
+    pub adapter_start: Duration,
     /// Reusable adapters that are between worlds. Dropped before `scratch`, which holds their homes.
     idle: Mutex<Vec<Started>>,
     /// The deployments of its service, if it is one. Dropped before `scratch` too.
@@ -172,6 +174,7 @@ impl Target {
         let mut target = Self {
             learnt: OnceLock::new(),
             login_turns: LoginTurns::new(file.has("loopback") && file.service.is_none()),
+            adapter_start: Duration::ZERO,
             idle: Mutex::default(),
             pool: file.service.clone().map(|service| Pool::new(service, environment.clone())),
             environment,
@@ -180,7 +183,9 @@ impl Target {
             file,
         };
         if target.file.adapter.is_some() {
+            let began = Instant::now();
             let (hello, started) = Launcher::detached(&target)?.greet().await?;
+            target.adapter_start = began.elapsed();
             hello.describe(&mut target.file);
             target.park(started);
             let file = &target.file;
@@ -213,11 +218,6 @@ impl Target {
     /// After how long with nothing in its way an operation counts as hung.
     pub fn timeout(&self) -> Duration {
         Duration::from_secs(self.file.timeout.unwrap_or(20).into())
-    }
-
-    /// How long a token lasts, as this client sees it, when a plan will end it by the clock.
-    pub fn short_life(&self) -> Duration {
-        Duration::from_secs(self.file.short_life.unwrap_or(1).into())
     }
 
     /// Keeps an adapter for another world, if it may be reused. It is opened on a port that cannot be reached, so that it

@@ -36,6 +36,14 @@ fn a_failing_command_of_a_service_is_named_with_its_last_words() {
 }
 
 #[test]
+fn a_replica_that_is_out_of_reach_is_told_what_it_lacks() {
+    let desk = desk_with("[service]\nstart = ['true']\ntimeout = 1");
+    desk.grantlab("doctor --target client.toml").expect(2, "If it is elsewhere, set `ready`");
+    desk.write("client.toml", "call = ['false']\n[service]\nstart = ['true']\nready = ['true']");
+    desk.grantlab("doctor --target client.toml").expect(1, "add `[network]`");
+}
+
+#[test]
 fn keys_that_do_not_go_together_are_refused() {
     for (keys, words) in [
         ("[service]\nreplica = ['true']\nstart = ['true']", "`replica` or `start`, not both"),
@@ -80,4 +88,16 @@ fn a_login_command_beside_an_adapter_listens_for_its_redirect() {
     desk.write("case.toml", "processes = 'new'\nsteps = [{ login = 'a', browser = 'favicon-first' }]");
     desk.write("client.toml", &(desk.read("client.toml") + "\nlacks = ['long-lived']"));
     desk.grantlab("replay case.toml --target client.toml").expect(0, "1 passed");
+}
+
+#[test]
+fn a_token_runs_out_by_the_clock_of_a_client_that_is_slow_to_save_it() {
+    let desk = desk_with("");
+    let login = r#"login = ["sh", "-c", "mcp-grant login lab --no-browser && sleep 1"]"#;
+    let target = desk.read("client.toml").replace(r#"login = ["mcp-grant", "login", "lab", "--no-browser"]"#, login);
+    desk.write("client.toml", &target);
+    desk.grantlab("run refresh/run-out --exact --target client.toml --keep-histories --out out").expect(0, "1 passed");
+    let timeline = &desk.report("out").cases[0].timeline;
+    let at = |text| timeline.iter().find(|entry| entry.text.contains(text)).unwrap().millis;
+    assert!(at("runs out") >= at("login worked") + 1000);
 }

@@ -63,6 +63,18 @@ fn another_version_or_a_checkout_can_be_named() {
 }
 
 #[test]
+fn a_release_is_built_once_and_a_checkout_at_each_run() {
+    let desk = desk_with("echo v24.0.0", "true");
+    write_script(&desk, "bin/builder", "echo $1 >> ../../builds");
+    desk.write("client.toml", &INSTALLABLE.replace("runtime", "build = ['builder', 'fast'], runtime"));
+    for (target, builds) in [("client.toml", 1), ("client.toml", 1), ("client.toml@./bin", 2), ("client.toml@./bin", 3)]
+    {
+        install(&desk, target).expect(0, "npm-scope-client");
+        assert_eq!(desk.read("builds"), "fast\n".repeat(builds));
+    }
+}
+
+#[test]
 fn a_failed_installation_shows_its_log_and_is_done_again() {
     let desk = desk_with("echo v24.0.0", "[ -e ../../online ] || { echo no route to the registry >&2; exit 1; }");
     install(&desk, "client.toml").expect(2, "no route to the registry");
@@ -131,6 +143,18 @@ fn the_doctor_passes_a_sound_target() {
     let desk = Desk::new();
     desk.write("client.toml", MCP_GRANT);
     desk.grantlab("doctor --target client.toml").expect(0, "Ready:\n  grantlab run --target client.toml");
+}
+
+#[test]
+fn the_doctor_gives_the_settings_of_a_slow_client() {
+    let desk = Desk::new();
+    let hello = r#"echo '{"event": "hello", "protocol": 1, "features": ["reusable"], "lacks": ["long-lived"]}'"#;
+    let adapter = format!("adapter = ['sh', '-c', '''sleep 0.4; {hello}; cat > /dev/null''']");
+    let target = MCP_GRANT.replace(r#"["mcp-grant", "test", "lab"]"#, "['sh', '-c', 'sleep 0.3; mcp-grant test lab']");
+    desk.write("client.toml", &(target + &adapter));
+    let ran = desk.grantlab("doctor --target client.toml");
+    ran.expect(0, "Set `short-life = ");
+    ran.expect(0, "Set `slow = true` and `jobs = 12`");
 }
 
 #[test]

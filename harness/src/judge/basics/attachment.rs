@@ -76,14 +76,40 @@ pub(super) fn rungs(file: &TargetFile, history: &History) -> Vec<Rung> {
     {
         broken.details.push("If it wants a terminal, set `pty = true`.".to_owned());
     }
+    let is_outside = file.service.as_ref().is_some_and(|service| service.start.is_some());
+    if rungs[1].health == Health::Broken && is_outside && file.network.is_none() {
+        rungs[1].details.push("If its replicas cannot reach this machine's loopback, add `[network]`.".to_owned());
+    }
     rungs.extend(token_file(file, history));
     let took = cold_call.end().at.saturating_sub(cold_call.started.at);
     if took > SLOW_START && !file.slow && !file.has("reusable") {
         let advice = "Set `slow = true`, or make an adapter `reusable`, to keep a default run short.".to_owned();
         rungs.push(Rung::new(Health::Doubtful, format!("a cold call takes {} ms", took.as_millis()), [advice]));
     }
+    rungs.extend(short_life(file, history));
     rungs.truncate(rungs.iter().position(|rung| rung.health == Health::Broken).map_or(usize::MAX, |broken| broken + 1));
     rungs
+}
+
+/// A token that a plan will end by the clock has to last until the calls before that step are over.
+fn short_life(file: &TargetFile, history: &History) -> Option<Rung> {
+    let issued = history.exchanges.iter().find(|exchange| exchange.issued(SecretKind::Access).is_some())?;
+    let took = history.operations.last()?.end().at.saturating_sub(issued.arrived.at);
+    // Twice as long for a busier machine, and a second for a client that counts whole ones.
+    let enough = (2.0 * took.as_secs_f64()).ceil() + 1.0;
+    let advice = format!("Set `short-life = {enough}`, or a token may run out before its plan means it to.");
+    let summary = format!("a login's token has served its first calls after {} ms", took.as_millis());
+    (2 * took > file.short_life() && file.has("refresh")).then(|| Rung::new(Health::Doubtful, summary, [advice]))
+}
+
+/// Advice for a reusable adapter that took this long to start. Its calls are quick, but each kill and each further world
+/// costs a start.
+pub fn adapter_start(file: &TargetFile, took: Duration) -> Option<Rung> {
+    const ADVICE: &str =
+        "Set `slow = true` and `jobs = 12`, or fewer for a start of seconds, so that it is started less often.";
+    let summary = format!("its adapter takes {} ms to start", took.as_millis());
+    let is_costly = took > SLOW_START && file.has("reusable") && file.jobs.is_none();
+    is_costly.then(|| Rung::new(Health::Doubtful, summary, [ADVICE.to_owned()]))
 }
 
 pub(super) fn proxy(failure: Option<&str>) -> Rung {

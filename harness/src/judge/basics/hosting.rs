@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::probe::{Prober, call};
 use super::{Basics, Health, Rung};
 use crate::history::{Exchange, History, Name, Operation, Sender, Task};
-use crate::plan::{Action, Who};
+use crate::plan::{Action, Signal, Who};
 use crate::platform;
 
 /// What only a process that is started for each caller can show.
@@ -39,8 +39,7 @@ impl Basics {
                 true => ("its daemon", "If no call starts it, describe it as a `[service]`; crash cases need that."),
                 false => ("every replica", "It must keep its tokens outside its replicas, and `kill` must end them."),
             };
-            let steps = [call(Name::nth(0)), Action::Kill(Who::All).into(), call(Name::nth(1))];
-            let recovers = prober.run(&prober.after_login(steps))?.history.operations.iter().all(Operation::worked);
+            let recovers = recovers_from(prober, Action::Kill(Who::All))?;
             let summary = format!("a call works after {subject} has been killed");
             self.rungs.push(match recovers {
                 true => Rung::sound(summary),
@@ -50,12 +49,34 @@ impl Basics {
                 self.notes
                     .push("A daemon serves its calls, so its store calls and a host's signals are not tried.".into());
                 self.unseen.extend(OF_THE_CALLER.into_iter().chain((!recovers).then_some("kill")));
-                prober.staging.ends_daemon = recovers && can_kill;
+                if recovers && can_kill {
+                    self.choose_ending(prober)?;
+                }
             }
         }
         self.staging = prober.staging;
         Some(())
     }
+
+    /// SIGTERM lets a daemon finish its work. If it comes back from that unfit, every plan would end in that one failure.
+    fn choose_ending(&mut self, prober: &mut Prober) -> Option<()> {
+        const SUMMARY: &str = "a call works after its daemon has had SIGTERM";
+        const NOTE: &str = "A call fails after its daemon has had SIGTERM, so plans end the daemon with SIGKILL.";
+        prober.staging.ends_daemon = Some(Signal::Term);
+        if recovers_from(prober, Action::Restart(Who::All))? {
+            self.rungs.push(Rung::sound(SUMMARY));
+        } else {
+            prober.staging.ends_daemon = Some(Signal::Kill);
+            self.rungs.push(Rung::new(Health::Doubtful, SUMMARY, [NOTE.to_owned()]));
+            self.notes.push(NOTE.to_owned());
+        }
+        Some(())
+    }
+}
+
+fn recovers_from(prober: &mut Prober, ending: Action) -> Option<bool> {
+    let plan = prober.after_login([call(Name::nth(0)), ending.into(), call(Name::nth(1))]);
+    Some(prober.run(&plan)?.history.operations.iter().all(Operation::worked))
 }
 
 fn is_served(exchange: &Exchange) -> bool {

@@ -21,6 +21,7 @@ use crate::plan::{Plan, Staging};
 use crate::rules::Run;
 use crate::target::TargetFile;
 use crate::world::Revision;
+pub use attachment::adapter_start;
 use probe::Prober;
 use refreshing::Refreshing;
 

@@ -1,19 +1,19 @@
 use std::time::Duration;
 
-use super::{Judge, check, plan, script, target};
+use super::{Judge, check, plan, rule, script, target};
 use crate::judge::Recordings;
 use crate::judge::basics::{Basics, Health, Scope};
-use crate::plan::{Action, Plan};
+use crate::plan::{Action, Plan, Signal};
 use crate::world::Revision;
 
 const OWN: &str = "login a; a calls; a uses AT1; a works; b calls; b uses AT1; b works";
 const UNSEEN: &str = "login a; a calls; wait 0.4; a uses AT1 anonymously; a works";
 
 /// What a client shows whose second call is served by what its first left behind.
-fn through_daemon(plan: &Plan, comes_back: bool) -> String {
-    let kills = plan.steps.iter().any(|step| matches!(step.action, Action::Kill(_)));
+fn through_daemon(plan: &Plan, is_fatal: fn(&Action) -> bool) -> String {
+    let stays_down = plan.steps.iter().any(|step| is_fatal(&step.action));
     let how = if plan.staging.has_daemon { "as-daemon" } else { "" };
-    let second = if kills && !comes_back { "b fails".to_owned() } else { format!("a uses AT1 {how}; b works") };
+    let second = if stays_down { "b fails".to_owned() } else { format!("a uses AT1 {how}; b works") };
     format!("login a; a calls; a uses AT1 {how}; a works; b calls; {second}")
 }
 
@@ -40,13 +40,14 @@ fn climb(keys: &str, play: impl Fn(&Plan) -> String) -> (Plan, Vec<&'static str>
 
 #[test]
 fn a_daemon_is_noticed_and_ended_only_if_it_comes_back() {
-    let seen = |keys, comes_back| {
-        let (plan, features, notes) = climb(keys, |plan| through_daemon(plan, comes_back));
+    let seen = |keys, is_fatal: fn(&Action) -> bool| {
+        let (plan, features, notes) = climb(keys, |plan| through_daemon(plan, is_fatal));
         (plan.staging.has_daemon, plan.staging.ends_daemon, features, notes.len())
     };
-    assert_eq!(seen("", true), (true, true, vec!["kill"], 0));
-    assert_eq!(seen("", false), (true, false, vec![], 1));
-    assert_eq!(seen("lacks = ['kill']", true), (true, false, vec![], 0));
+    assert_eq!(seen("", |_| false), (true, Some(Signal::Term), vec!["kill"], 0));
+    assert_eq!(seen("", |it| matches!(it, Action::Restart(_))), (true, Some(Signal::Kill), vec!["kill"], 1));
+    assert_eq!(seen("", |it| matches!(it, Action::Kill(_))), (true, None, vec![], 1));
+    assert_eq!(seen("lacks = ['kill']", |_| false), (true, None, vec![], 0));
 
     let (plan, features, notes) = climb("", |_| OWN.to_owned());
     assert_eq!((plan.staging, features, notes), (Default::default(), vec!["signals", "kill"], vec![]));
@@ -89,4 +90,9 @@ fn a_crash_counts_only_if_it_hit_the_sender() {
     };
     let rows = [("pass", &*killed("")), ("pass", &killed("as-daemon")), ("inconclusive", &killed("anonymously"))];
     check("proves = ['fence.crash']", &rows);
+
+    let spared =
+        "login a; a calls; a refreshes RT1 held anonymously; a killed; release AT2 RT2; b closes; b uses AT2; b works";
+    let keys = "proves = ['fence.crash']";
+    assert!(rule(keys, &[spared]).case("id", &plan(keys), false).reason.unwrap().ends_with("outlived the kill."));
 }

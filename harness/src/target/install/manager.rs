@@ -110,7 +110,7 @@ pub(super) fn npm_platform() -> String {
     format!("{}-{}", OS.replace("macos", "darwin"), ARCH.replace("x86_64", "x64").replace("aarch64", "arm64"))
 }
 
-fn command(program: impl AsRef<OsStr>, arguments: &[&str]) -> Command {
+pub(super) fn command(program: impl AsRef<OsStr>, arguments: &[impl AsRef<OsStr>]) -> Command {
     let mut command = Command::new(program);
     command.args(arguments);
     command

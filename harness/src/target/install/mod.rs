@@ -17,7 +17,7 @@ use tokio::process::Command;
 
 pub use manager::Manager;
 
-use super::{TargetError, TargetFile};
+use super::{Argv, TargetError, TargetFile};
 
 /// How to install a client.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
@@ -30,6 +30,9 @@ pub struct Install {
     /// More packages to install beside it, each with its version, as the manager spells them. Not for cargo.
     #[serde(default)]
     pub also: Vec<String>,
+    /// A command to run in `{install}` afterwards, and at each run if the package is a checkout.
+    #[serde(default)]
+    pub build: Argv,
     /// The oldest version of Python, Node.js or Rust that will do.
     pub runtime: Option<String>,
     /// A built-in adapter to set up beside the package. `{adapter}` stands for its folder.
@@ -64,7 +67,8 @@ impl Install {
     /// Returns the folders of the package and of its adapter.
     async fn ensure(&self, source: &Source) -> Result<(PathBuf, Option<PathBuf>), TargetError> {
         let name: String = self.package.replace(|c: char| !c.is_ascii_alphanumeric(), "-").trim_matches('-').into();
-        let name = if self.also.is_empty() { name } else { format!("{name}-with-{}", digest(&self.also)) };
+        let extras = [&self.also[..], &self.build].concat();
+        let name = if extras.is_empty() { name } else { format!("{name}-with-{}", digest(extras)) };
         let package = cache()?.join(match source {
             Source::Release(version) => format!("{}-{name}-{version}", self.with),
             Source::Checkout(path) => format!("{}-{name}-at-{}", self.with, digest([path.to_string_lossy()])),
@@ -78,12 +82,13 @@ impl Install {
         let contents = digest(sources.iter().flat_map(|(path, text)| [*path, text]).chain(bundle));
         let adapter = self.adapter.as_ref().map(|name| package.join(format!("adapter-{name}-{contents}")));
 
-        let is_stale = self.with == Manager::Cargo && matches!(source, Source::Checkout(_));
+        let is_stale = (self.with == Manager::Cargo || !self.build.is_empty()) && matches!(source, Source::Checkout(_));
         if is_stale || !adapter.as_ref().unwrap_or(&package).join(DONE).exists() {
             let unwritable = |error| TargetError::Client(format!("cannot write to {}: {error}", package.display()));
             fs::create_dir_all(&package).map_err(unwritable)?;
             let _lock = lock(&package).await.map_err(unwritable)?;
             let log = package.join("install.log");
+            let build = self.build.split_first().map(|(program, arguments)| manager::command(program, arguments));
             if !package.join(DONE).exists() {
                 eprintln!(
                     "grantlab: installing {} {source} with {} into {}",
@@ -91,7 +96,11 @@ impl Install {
                     self.with,
                     package.display()
                 );
-                self.run(self.with.install(self, source, &runtime, &package)?, &package, &log).await?;
+                let mut commands = self.with.install(self, source, &runtime, &package)?;
+                commands.extend(build);
+                self.run(commands, &package, &log).await?;
+            } else if is_stale {
+                self.run(Vec::from_iter(build), &package, &log).await?;
             }
             if let Some(folder) = adapter.as_ref().filter(|folder| is_stale || !folder.join(DONE).exists()) {
                 eprintln!("grantlab: preparing the adapter for {} {source}", self.package);

@@ -80,8 +80,14 @@ impl Deployment {
         while !self.is_ready(index, &values).await {
             let late = self.replicas[index].child.as_ref().is_none_or(|it| self.is_overdue(it.tree(), began));
             if late || !self.is_running(index) {
-                let how =
-                    if late { format!("was not ready in {} s", self.timeout().as_secs()) } else { "ended".into() };
+                let (seconds, port) = (self.timeout().as_secs(), self.replicas[index].port);
+                let how = match (late, &self.file.ready) {
+                    (false, _) => "ended".to_owned(),
+                    (true, Some(_)) => format!("was not ready in {seconds} s"),
+                    (true, None) => {
+                        format!("did not listen on 127.0.0.1:{port} in {seconds} s. If it is elsewhere, set `ready`")
+                    }
+                };
                 let logs = [log_name(index), "ready".to_owned()].map(|name| self.ending_of(&name)).concat();
                 return Err(TargetError::Client(format!("replica {} of the service {how}{logs}", index + 1)));
             }
