@@ -108,11 +108,14 @@ impl Report {
         for mut group in groups.into_values() {
             let best = (0..group.len()).min_by_key(|&index| group[index].obscurity()).unwrap_or_default();
             let harm = group.iter().map(|problem| problem.harm).min().unwrap_or_default();
+            // Where a broken rule is only a symptom, mending it would mend nothing.
+            let caused = group.iter().filter(|problem| !problem.is_symptom).count();
             let example = group.remove(best);
-            problems.push(Problem { others: group.iter().map(|other| other.example).collect(), harm, ..example });
+            let others = group.iter().map(|other| other.example).collect();
+            problems.push((Reverse((caused, group.len())), Problem { others, harm, ..example }));
         }
-        problems.sort_by_key(|it| (it.accepted, !it.blocks, it.kind, it.is_symptom, it.harm, Reverse(it.others.len())));
-        problems
+        problems.sort_by_key(|(reach, it)| (it.accepted, !it.blocks, it.kind, it.is_symptom, it.harm, *reach));
+        problems.into_iter().map(|(_, problem)| problem).collect()
     }
 
     /// What is wrong in one case: a problem for each rule that it broke, and one for any other trouble.

@@ -74,6 +74,16 @@ fn what_to_fix_first_is_three_causes_by_their_harm() {
 }
 
 #[test]
+fn a_rule_ranks_by_the_cases_that_it_causes() {
+    let symptom = Finding { symptom_of: Some("x.lock".into()), ..finding("x.lost", "", &[]) };
+    let caused = |id| Case { findings: vec![finding("x.lock", "", &[]), symptom.clone()], ..case(id, Verdict::Fail) };
+    let unexplained = Case { findings: vec![finding("x.lost", "", &[])], ..case("x/3", Verdict::Fail) };
+    let mut report = with([caused("x/1"), caused("x/2"), unexplained]);
+    report.rules.extend(["x.lock", "x.lost"].map(rule));
+    assert!(uncoloured(&terminal::render(&report)).contains("1. x.lock"));
+}
+
+#[test]
 fn a_flaky_case_is_shown_and_counted_and_passes_the_gate() {
     let report = with([Case { flaky: Some("a's call hung.".into()), ..case("fence/slow", Verdict::Pass) }]);
     let text = uncoloured(&terminal::render(&report));
