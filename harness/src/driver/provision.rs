@@ -10,12 +10,11 @@ impl Driver<'_> {
     pub(super) fn provide(&mut self) -> Result<(), TargetError> {
         let mut stage = self.handle.stage();
         let Origins { a, stranger, .. } = stage.world.origins();
-        let mut values = vec![
-            ("revision", stage.world.config().mcp.revision.as_str().to_owned()),
-            ("a", a),
-            ("stranger", stranger),
-            ("issuer", stage.world.issuer_url(Issuer::A).into()),
-        ];
+        let mut values =
+            vec![("revision", stage.world.config().mcp.revision.as_str().to_owned()), ("a", a), ("stranger", stranger)];
+        let further = stage.world.config().further_servers.iter().map(|server| server.issuer);
+        let issuers = [Issuer::A].into_iter().chain(further).map(|issuer| stage.world.issuer_url(issuer).into());
+        self.launcher.issuers = issuers.collect();
         for provision in self.plan.needs.iter().filter_map(|need| Provision::for_feature(need)) {
             match provision {
                 Provision::Client => {

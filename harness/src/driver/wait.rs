@@ -159,7 +159,17 @@ impl Driver<'_> {
             let at_store = stage.store.held().filter(|held| *held == member.process).count();
             work > at_store + stage.held(Subject::Any).filter(|(_, by)| *by == Sender::Process(member.process)).count()
         };
-        self.members.iter().filter(|member| !member.paused).filter(is_active).map(|member| member.process).collect()
+        // A replica may be busy with other cases. Each call through it is at rest once it has a held request for each.
+        let replica_of = |flight: &Flight| stage.history.operations[flight.id].replica;
+        let is_held_up = |replica| {
+            let calls = self.flights.iter().filter(|flight| replica_of(flight) == Some(replica)).count();
+            calls <= stage.held(Subject::Any).filter(|(_, by)| *by == Sender::Replica(replica)).count()
+        };
+        let waits_for_replica = |member: &&Member| {
+            self.flights.iter().filter(|it| it.process == member.process).filter_map(replica_of).any(is_held_up)
+        };
+        let members = self.members.iter().filter(|member| !member.paused && !waits_for_replica(member));
+        members.filter(is_active).map(|member| member.process).collect()
     }
 
     /// A process that is only short of a core is waited for, or its race would be missed.

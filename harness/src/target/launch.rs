@@ -31,6 +31,8 @@ pub struct Launcher<'a> {
     values: Values,
     /// The URL of each MCP server.
     urls: Vec<String>,
+    /// The URL of the issuer that each starts with, once that is known.
+    pub issuers: Vec<String>,
     settings: Vec<&'a Setting>,
     /// Whether processes start unable to add a byte to any file.
     pub disk_full: bool,
@@ -71,6 +73,7 @@ impl<'a> Launcher<'a> {
             port,
             values,
             urls,
+            issuers: Vec::new(),
             settings: Vec::new(),
             disk_full: false,
             feed: None,
@@ -141,6 +144,7 @@ impl<'a> Launcher<'a> {
     fn choose_server(&mut self, server: usize) {
         let name = if server == 0 { "lab".to_owned() } else { format!("lab{}", server + 1) };
         self.values.extend([("server".to_owned(), name), ("url".to_owned(), self.urls[server].clone())]);
+        self.values.extend(self.issuers.get(server).map(|issuer| ("issuer".to_owned(), issuer.clone())));
     }
 
     /// Sends every request that is not for loopback to this proxy, whose certificates are then trusted.
