@@ -51,9 +51,10 @@ interop:
 lint-adapters:
 	.ci/adapters/lint
 
-# Other people's clients against their baselines. These need Linux, npm, Python and iproute2.
+# Other people's clients against their baselines. These need Linux, npm, Python and iproute2; contextforge, PostgreSQL.
 GATED := rmcp rmcp-guarded typescript-sdk
-OTHERS := python-sdk python-sdk-provider mcp-remote mcporter codex hermes
+OTHERS := python-sdk python-sdk-provider mcp-remote mcporter codex hermes \
+	claude-code gemini-cli opencode fastmcp mcpc contextforge
 MATRIX := reports/out/matrix
 
 targets: build
