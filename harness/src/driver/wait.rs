@@ -127,13 +127,15 @@ impl Driver<'_> {
         let paused = self.members.iter().any(|it| it.paused) || self.replicas.iter().any(Replicas::any_paused);
         let obstructed = held || paused || self.launcher.store.holds_lock();
         let limit = self.target.timeout();
-        let mut offenders = Vec::new();
+        let (shared, mut offenders) = (Vec::from_iter(self.shared_trees()), Vec::new());
         for flight in &mut self.flights {
             if obstructed || is_deferred(flight) {
                 flight.free_since = Instant::now();
             }
             let tree = self.members.iter().find(|it| it.process == flight.process).map(|it| it.session.tree());
-            if tree.is_some_and(|tree| platform::is_overdue(tree, flight.free_since.elapsed(), limit)) {
+            // A caller is idle while the daemon or the replica that works for it waits for a core.
+            let is_overdue = |tree: &Tree| platform::is_overdue(*tree, flight.free_since.elapsed(), limit);
+            if tree.as_ref().is_some_and(is_overdue) && shared.iter().all(is_overdue) {
                 offenders.push((flight.process, format!("no answer in {} s", limit.as_secs())));
             } else if requests - flight.foreign_requests > MAX_REQUESTS {
                 let history = &self.handle.stage().history;
