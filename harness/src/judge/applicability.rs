@@ -47,7 +47,7 @@ impl Judge<'_> {
         if !self.has("several-servers") || self.basics.moves_issuer() {
             plan.remove_server();
         }
-        plan.staging.may_miss = true;
+        (plan.staging.may_miss, plan.staging.is_generated) = (true, true);
         plan.steps.retain(|step| step.action.store_point().is_none() || !self.basics.floods_store());
         plan.steps.retain(|step| step.requirement().is_none_or(|feature| self.has(feature)));
         plan

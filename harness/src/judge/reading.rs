@@ -2,6 +2,7 @@
 
 use super::expectation::{self, Shortfall};
 use super::obligation::Obligations;
+use super::outage::Cause;
 use super::{Doubt, Judge, Recorded, Recordings, Ruling, outage, store};
 use crate::history::{Endpoint, Expect, Operation, Outcome, Task};
 use crate::plan::Plan;
@@ -69,11 +70,17 @@ impl Reading<'_> {
             return Some(Some(Doubt::of_flood()));
         }
         let layout = &self.judge.basics.learnt.layout;
-        let outages =
+        let mut outages =
             if plan.expect.is_none() { outage::breaches(self.run, self.obligations, plan, layout) } else { Vec::new() };
         if let Some((outage, cause)) = outages.first().zip(self.judge.basics.handicap(plan)) {
             let reason = format!("the client fails {cause}, which may be why {}", outage.message);
             return Some(Some(Doubt { timed: outage.timed, cause: Some(cause), ..Doubt::firm(reason) }));
+        }
+        if outages.len() > 1
+            && outages[0].rule == Cause::HalfSaved.rule_and_circumstance().0
+            && self.loses_undisturbed(recordings)?
+        {
+            outages.remove(0);
         }
         outages.into_iter().for_each(|breach| self.assessment.add(breach));
 
@@ -97,6 +104,16 @@ impl Reading<'_> {
         let unblamed = shortfall.and_then(|shortfall| self.blame(shortfall));
         let trouble = unblamed.or_else(|| expectation::trouble(history, plan.expect));
         Some(trouble.map(|trouble| Doubt { timed: trouble.timed, ..Doubt::firm(trouble.message()) }))
+    }
+
+    /// Whether a generated plan loses its login without its store points too. A sweep has run undisturbed already.
+    fn loses_undisturbed(&self, recordings: &mut Recordings) -> Option<bool> {
+        if !self.plan.staging.is_generated {
+            return Some(false);
+        }
+        let hung = |recorded: &Recorded| recorded.history.operations.iter().any(Operation::hung);
+        let control = recordings.of_control(&self.plan.without_store_points(), hung)?;
+        Some(Obligations::of(&Run::of(&control)).owed().any(|(call, _)| call.asked_for_login()))
     }
 
     fn unmet(&self, plan: &Plan, recording: &Recorded) -> Option<Shortfall> {

@@ -111,6 +111,15 @@ impl Ruling {
         self.breaches.is_empty() && self.doubt.as_ref().is_some_and(|doubt| doubt.unstaged)
     }
 
+    /// Makes a case not applicable whose situation never occurred under a preset, if this ruling without one is firm.
+    pub fn settle_unstaged(&self, case: &mut Case) {
+        if self.verdict() != Verdict::Inconclusive {
+            let Case { id, title, proves, reason, .. } = std::mem::take(case);
+            let reason = reason.map(|reason| format!("under this preset, {reason}"));
+            *case = Case { id, title, proves, reason, verdict: Verdict::NotApplicable, ..Case::default() };
+        }
+    }
+
     /// What was said against the client on the strength of a deadline.
     pub(super) fn missed_deadline(&self) -> Option<&str> {
         let doubt = self.doubt.as_ref().filter(|doubt| doubt.timed && self.breaches.is_empty());

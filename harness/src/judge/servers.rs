@@ -1,8 +1,9 @@
 //! A plan with several MCP servers. Each server's part of the history is judged as if it were the whole, and then what
 //! the parts did to each other.
 
+use super::outage::is_refused_refresh;
 use super::{Doubt, Judge, Recorded, Recordings, Ruling};
-use crate::history::{Happening, History, Issuer, Operation, Recording};
+use crate::history::{Endpoint, Happening, History, Issuer, Operation, Recording, SecretKind};
 use crate::plan::Plan;
 use crate::rules::{Assessment, Breach, Run, situations};
 use crate::world::{Migration, Revocation};
@@ -57,11 +58,20 @@ impl Judge<'_> {
         let control = plan.only_at(server);
         let recorded = recordings.of_control(&control, |it| it.history.operations.iter().any(Operation::hung))?;
         let alone = self.read_one(&control, part_at(server, &recorded), recordings)?;
-        let is_kept = alone.breaches.is_empty() && alone.doubt.is_none();
+        let is_kept =
+            alone.breaches.is_empty() && alone.doubt.is_none() && goes_as_far(&alone.recording, &part.recording);
         let message =
             format!("MCP server {}'s login is kept if no other server is used. Here, {}", server + 1, loss.message);
         Some(is_kept.then(|| Breach { rule: SEPARATE_GRANTS, message, ..loss.clone() }))
     }
+}
+
+/// Whether the control got through as many refreshes as the part did, and through the one that was refused there.
+fn goes_as_far(control: &Recording, part: &Recording) -> bool {
+    let granted = |it: &Recording| {
+        it.history.requests_to(Endpoint::Refresh).filter(|it| it.issued(SecretKind::Access).is_some()).count()
+    };
+    granted(control) >= granted(part) + usize::from(part.history.exchanges.iter().any(is_refused_refresh))
 }
 
 /// A rule that the case proves, and that no part has exercised.

@@ -44,6 +44,12 @@ impl Plan {
         Some((Self { steps: steps.collect(), ..self.anonymous() }, first))
     }
 
+    /// The same plan with nothing stopped at a store call.
+    pub fn without_store_points(&self) -> Self {
+        let steps = self.steps.iter().filter(|step| step.action.store_point().is_none()).cloned().collect();
+        Self { steps, ..self.anonymous() }
+    }
+
     /// Without what only tells cases apart, so that they can share a control.
     pub(super) fn anonymous(&self) -> Self {
         let (title, proves, waive, works_with) = (String::new(), Vec::new(), BTreeMap::new(), Vec::new());

@@ -110,6 +110,8 @@ pub struct Staging {
     pub probe: bool,
     /// Whether it may pass without reaching its store points: a generated plan, or one that its sweep answers for.
     pub may_miss: bool,
+    /// Whether it was generated, and so has no undisturbed run to compare with.
+    pub is_generated: bool,
     /// Whether a process that one caller starts serves the others too.
     pub has_daemon: bool,
     /// What ends that daemon at a restart and before the last call, if the next call then starts another.

@@ -304,11 +304,7 @@ async fn excuse_by_preset(
 ) -> Result<(), TargetError> {
     sweep(&Arc::new(bench.bare()), pace, unstaged.into_iter(), |(id, _), ruling| {
         let case = report.cases.iter_mut().find(|case| Some(&case.id) == id.as_ref());
-        if let Some(case) = case.filter(|_| ruling.verdict() != Verdict::Inconclusive) {
-            let reports::Case { id, title, proves, reason, .. } = std::mem::take(case);
-            let reason = reason.map(|reason| format!("under this preset, {reason}"));
-            *case = reports::Case { id, title, proves, reason, verdict: Verdict::NotApplicable, ..Default::default() };
-        }
+        case.into_iter().for_each(|case| ruling.settle_unstaged(case));
     })
     .await
 }

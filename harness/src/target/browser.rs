@@ -16,6 +16,8 @@ use crate::platform::unix;
 use crate::world::is_loopback;
 
 const USER_AGENT: &str = "Mozilla/5.0 (grantlab browser)";
+/// Python does not wait for a browser whose name it knows, and goes on to the real ones if that has already exited.
+const OWN_NAME: &str = "grantlab-browser";
 const MAX_REDIRECTS: usize = 10;
 
 static HTTP: LazyLock<reqwest::Client> = LazyLock::new(|| {
@@ -26,7 +28,7 @@ static HTTP: LazyLock<reqwest::Client> = LazyLock::new(|| {
 /// Writes the scripts that stand in for a browser.
 pub(super) fn install(folder: &Path) -> io::Result<()> {
     fs::create_dir(folder)?;
-    for name in ["xdg-open", "open"] {
+    for name in ["xdg-open", "open", OWN_NAME] {
         fs::write(folder.join(name), "#!/bin/sh\nprintf '%s\\n' \"$1\" >> \"$GRANTLAB_LAUNCHED\"\n")?;
         fs::set_permissions(folder.join(name), unix::permissions(0o755))?;
     }
@@ -41,7 +43,7 @@ pub(super) fn environment(folder: &Path, launches: &Path) -> [(&'static str, OsS
     let display = ":6553".into();
     [
         ("PATH", path),
-        ("BROWSER", folder.join("xdg-open").into()),
+        ("BROWSER", folder.join(OWN_NAME).into()),
         ("DISPLAY", display),
         // A client may bring its own `xdg-open`, which prefers the browser that a desktop file there names.
         ("XDG_DATA_DIRS", folder.into()),
@@ -62,7 +64,7 @@ pub(super) fn login_url_in(line: &str) -> Option<String> {
         words.filter_map(|word| Some(&word[word.find("http://").into_iter().chain(word.find("https://")).min()?..]));
     let is_request =
         |url: &&str| ["response_type=", "code_challenge=", "redirect_uri="].iter().any(|it| url.contains(it));
-    urls.find(is_request).map(|url| url.trim_end_matches([')', ']', ',']).to_owned())
+    urls.find(is_request).map(|url| url.trim_end_matches([')', ']', ',', ':', ';']).to_owned())
 }
 
 /// Follows a URL through the world. Returns the redirect that leads out of it, back to the client.
@@ -112,4 +114,15 @@ pub async fn reload(url: Url) {
 
 fn is_local_page(url: &Url) -> bool {
     is_loopback(url) && url.scheme() == "http"
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_printed_url_ends_before_the_punctuation_around_it() {
+        let url = "http://127.0.0.1:1/authorize?response_type=code&scope=mcp%3Aread";
+        for line in ["Visit URL", "(URL)", "gio: URL: Operation not supported", "[URL], then wait", "<URL>;"] {
+            assert_eq!(super::login_url_in(&line.replace("URL", url)).as_deref(), Some(url), "{line}");
+        }
+    }
 }

@@ -43,8 +43,9 @@ impl Basics {
 
     /// The plan with the expiry, the margin and the layout under which the client refreshes.
     pub(in crate::judge) fn stage(&self, id: &str, mut plan: Plan, target: &TargetFile) -> Plan {
-        let (margin, Staging { probe, may_miss, .. }) = (self.refreshing.and_then(Refreshing::seconds), plan.staging);
-        plan.staging = Staging { margin, probe, may_miss, ..self.staging };
+        let (margin, Staging { probe, may_miss, is_generated, .. }) =
+            (self.refreshing.and_then(Refreshing::seconds), plan.staging);
+        plan.staging = Staging { margin, probe, may_miss, is_generated, ..self.staging };
         plan.watch &= !self.floods_store();
         if plan.closing_expiry().is_none() {
             return plan;

@@ -2,6 +2,7 @@
 
 mod basics;
 mod blame;
+mod edges;
 mod evidence;
 mod excuses;
 mod hosting;

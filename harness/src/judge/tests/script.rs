@@ -126,6 +126,7 @@ impl Script {
             Party::Issuer(issuer) => format!("{issuer:?}").to_lowercase(),
             party => party.to_string(),
         };
+        let client = answer.iter().find_map(|word| self::secret(word.strip_prefix("as-")?));
         let call = json!({"id": 1, "method": "tools/call", "params": {"name": "whoami"}});
         let request = Request {
             party: to.0,
@@ -138,7 +139,7 @@ impl Script {
             headers: fields(&[("accept", "*/*"), ("mcp-session-id", "1")]),
             form: fields(&[("client_id", "x"), ("refresh_token", "x")]),
             json: if to.1 == Endpoint::Mcp { call } else { Value::Null },
-            secrets: Vec::from_iter(secret.map(|secret| (secret, Place::Body))),
+            secrets: secret.into_iter().chain(client).map(|secret| (secret, Place::Body)).collect(),
         };
         let by = match () {
             () if answer.contains(&"anonymously") => Sender::Unknown,

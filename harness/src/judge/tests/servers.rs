@@ -25,6 +25,7 @@ fn a_token_goes_only_to_the_server_of_its_login() {
 fn a_loss_is_blamed_on_the_other_server_if_the_login_is_kept_without_it() {
     let (lost, kept) =
         (format!("{LOGINS}; c logs-out; c works; a closes; a asks"), "login a; a closes; a uses AT1; a works");
+    let refused = format!("{LOGINS}; a closes; a refreshes RT1 revoked; a asks");
     let raced =
         format!("{LOGINS}; a calls; b calls; a refreshes RT1 AT3 RT3; a uses AT3; a works; b asks; a closes; a asks");
     check(
@@ -40,6 +41,11 @@ fn a_loss_is_blamed_on_the_other_server_if_the_login_is_kept_without_it() {
             ("fail fence.grant-survives", &format!("{lost} | login a; a closes; a asks")),
             ("fail fence.grant-survives", &format!("{lost} | a logs-in; a fails")),
             ("fail fence.grant-survives", &raced),
+            ("fail fence.grant-survives", &format!("{refused} | {kept}")),
+            (
+                "fail servers.separate-grants fence.grant-survives",
+                &format!("{refused} | login a; a closes; REFRESH; a works"),
+            ),
         ],
     );
     let second = rule(&keys(""), &[&format!("{LOGINS}; c closes; c asks"), "login c; c closes; c uses AT1; c works"]);
