@@ -23,6 +23,8 @@ const ENDINGS: [&[Signal]; 3] = [&[Signal::INT, Signal::TERM, Signal::KILL], &[S
 
 #[tokio::test]
 async fn a_refresh_outlives_its_process_and_its_group() {
+    // A signal that this process ignores, as under `nohup`, would be ignored by its children too. A caught one is not.
+    let _hangup = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::hangup()).unwrap();
     for (signals, as_group) in ENDINGS.into_iter().flat_map(|signals| [(signals, false), (signals, true)]) {
         let desk = Desk::logged_in("", "").await;
         end(desk.hold_a_refresh().await, signals, as_group).await;

@@ -130,3 +130,21 @@ fn a_preset_rules_out_what_contradicts_it_and_what_it_keeps_from_occurring() {
         assert_eq!((case.verdict, &*case.id), (verdict, "id"));
     }
 }
+
+#[test]
+fn what_only_a_second_run_broke_says_so_and_points_at_nothing_in_the_first() {
+    let ruling = rule("", &["login a; a prints RT1; z closes; z hangs", "login a; a sends AT1 stranger /"]);
+    let second = ruling.breaches.iter().find(|breach| breach.rule == "secrets.token-confined").unwrap();
+    assert!(second.message.starts_with("In a second run") && second.witnesses.is_empty());
+}
+
+#[test]
+fn a_leak_at_one_server_is_no_loss_to_another() {
+    let keys = "servers = [{ processes = ['c'] }]\nsteps = [{ login = 'a' }, { login = 'c' }]";
+    let script = "login a; login c AT2@B RT2@B; a calls; a sends RT1 a /guess 404; a uses AT1; a works";
+    check(keys, &[("fail secrets.named-endpoints", script)]);
+    let replay =
+        "login a; login c AT2@B RT2@B; a calls; REFRESH; a works; a calls; a refreshes RT1 spent; a uses AT2; a works";
+    let kept = "login a; a calls; REFRESH; a works; a calls; a refreshes RT2 AT3 RT3; a uses AT3; a works";
+    check(keys, &[("fail servers.separate-grants refresh.rotation", &format!("{replay} | {kept}"))]);
+}

@@ -1,5 +1,6 @@
 //! Tables of built histories, and what the judge must make of each.
 
+mod attachment;
 mod basics;
 mod blame;
 mod edges;

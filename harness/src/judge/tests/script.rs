@@ -54,6 +54,11 @@ impl Script {
             ["revoke"] => self.note(Happening::Revoked(Revocation::Grant)),
             ["revoke-at", server] => self.note(Happening::RevokedAt(server.parse::<usize>().unwrap() - 1)),
             ["arm", name] => self.note_store(StoreEvent::Armed(name.parse().unwrap())),
+            ["inspect", path, token] => {
+                let (access, secrets) = (Access { mode: 0o600, folders: Vec::new() }, Vec::from_iter(secret(token)));
+                let file = StoreFile { path: path.to_owned(), access, secrets, is_token_file: false, digest: 0 };
+                self.note(Happening::Inspected(vec![file]));
+            }
             ["set"] => self.note(Happening::Configured),
             ["migrate", how] => self.note(Happening::Migrated(named::<Migration>(how))),
             ["tamper", how] => self.note(Happening::Tampered(named(how))),
@@ -97,6 +102,9 @@ impl Script {
             ("redeems", [first, ..]) => self.send(process, (own(first), Endpoint::Token), "/oauth/token", None, rest),
             ("uses", [token, answer @ ..]) => {
                 self.send(process, (Party::Mcp, Endpoint::Mcp), "/mcp", secret(token), answer)
+            }
+            ("authorizes", _) => {
+                self.send(process, (Party::Issuer(Issuer::A), Endpoint::Authorize), "/authorize", None, &[]);
             }
             ("listens", _) => {
                 self.send(process, (Party::Mcp, Endpoint::Mcp), "/mcp", None, &["405"]);
