@@ -162,6 +162,7 @@ fn a_rung_that_fails_is_the_cause_of_what_it_blocks() {
     assert_eq!(NEVER.stage("", "id", BY_CLOCK).unwrap_err(), "inconclusive refresh/run-out");
     assert_eq!(NEVER.stage("", "id", AT_SERVER).unwrap_err(), "inconclusive refresh/on-401");
     assert!(NEVER.stage("", "id", "").is_ok() && NEVER.stage("", "refresh/on-401", AT_SERVER).is_ok());
+    assert!(Model { margin: Some(0.0), ..NEVER }.stage("", "id", BY_CLOCK).is_ok());
     assert!(Model { on_401: true, ..NEVER }.stage("", "id", AT_SERVER).is_ok());
     assert!(Model { on_401_when_new: true, ..NEVER }.stage("", "id", AT_SERVER).is_ok());
 
@@ -286,4 +287,32 @@ fn the_doctor_and_the_report_say_what_was_found() {
             "{details}\n{notes}"
         );
     }
+}
+
+#[test]
+fn a_probe_expects_nothing_and_has_no_closing_calls() {
+    let mut recordings = Recordings::default();
+    assert!(Basics::climb(&target(""), ALL, &mut recordings).is_none());
+    let probe = recordings.take_wanted().remove(0).plan;
+    assert!(probe.staging.probe && probe.expect == Some(crate::history::Expect::Either));
+    assert!(probe.title.contains("login"));
+}
+
+#[test]
+fn a_refresh_after_a_401_says_nothing_of_the_margin() {
+    let margin = |model: Model| model.stage("margin = 60", "id", BY_CLOCK).unwrap().staging.margin;
+    assert_eq!(margin(Model { margin: None, start: 70.0, ..SOUND }), Some(0));
+}
+
+#[test]
+fn a_doubt_that_a_failed_rung_explains_names_it_and_is_confirmed_if_it_rests_on_a_deadline() {
+    let target = target("");
+    let basics = DEAF.climb(&target, ALL).0;
+    let judged = |keys: &str, scripts: &[&str]| {
+        let plan = plan(&format!("{keys}\n{AT_SERVER}"));
+        in_short(&rule_with(Judge { target: &target, basics: &basics }, &plan, scripts).case("id", &plan, false))
+    };
+    assert_eq!(judged("", &["login a; a closes; a hangs", "login a"]), "pass flaky");
+    let flawed = "expect = 'works'\nworld.token.format = 'jwt'";
+    assert_eq!(judged(flawed, &["login a; a closes; a asks"; 2]), "inconclusive refresh/on-401");
 }

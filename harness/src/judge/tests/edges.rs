@@ -148,3 +148,16 @@ fn a_leak_at_one_server_is_no_loss_to_another() {
     let kept = "login a; a calls; REFRESH; a works; a calls; a refreshes RT2 AT3 RT3; a uses AT3; a works";
     check(keys, &[("fail servers.separate-grants refresh.rotation", &format!("{replay} | {kept}"))]);
 }
+
+#[test]
+fn a_flake_before_a_remedy_is_not_forgotten() {
+    let keys = "proves = ['vendor.works']\nexpect = 'either'\nworks-with = ['lenient']";
+    let scripts = ["a logs-in; a hangs", "a logs-in; a fails", "login a; z closes; z uses AT1; z works"];
+    let ruling = with_judge("features = ['lenient']", |judge| rule_with(judge, &plan(keys), &scripts));
+    assert_eq!(in_short(&ruling.case("id", &plan(keys), false)), "pass flaky");
+}
+
+#[test]
+fn a_call_that_should_have_been_refused_has_lost_no_grant() {
+    check("", &[("inconclusive", "login a; a calls; a must refuses; a uses AT1; a works")]);
+}
