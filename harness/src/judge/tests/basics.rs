@@ -316,3 +316,36 @@ fn a_doubt_that_a_failed_rung_explains_names_it_and_is_confirmed_if_it_rests_on_
     let flawed = "expect = 'works'\nworld.token.format = 'jwt'";
     assert_eq!(judged(flawed, &["login a; a closes; a asks"; 2]), "inconclusive refresh/on-401");
 }
+
+#[test]
+fn staging_keeps_what_a_generated_plan_may_miss_and_drops_a_server_that_the_client_could_not_refresh_at() {
+    let target = target("features = ['several-servers']");
+    let staged = |model: Model| {
+        let basics = model.climb(&target, ALL).0;
+        let judge = Judge { target: &target, basics: &basics };
+        let keys = "servers = [{ processes = ['b'] }]\nsteps = [{ login = 'a' }, { login = 'b' }]";
+        let plan = judge.stage("id", judge.fit(plan(keys))).unwrap();
+        (plan.servers.len(), plan.staging.may_miss && plan.staging.is_generated)
+    };
+    assert_eq!([staged(SOUND), staged(Model { refreshes_with: Some("issuer"), ..SOUND })], [(1, true), (0, true)]);
+}
+
+#[test]
+fn the_clock_is_tried_under_the_measured_margin_and_takes_a_call_that_works() {
+    let (target, mut recordings, mut margins) = (target(""), Recordings::default(), Vec::new());
+    let model = Model { margin: Some(60.0), ..SOUND };
+    let basics = loop {
+        if let Some(basics) = Basics::climb(&target, ALL, &mut recordings) {
+            break basics;
+        }
+        for wanted in recordings.take_wanted() {
+            let mut script = model.play(&target, &wanted);
+            if wanted.plan.closing_expiry() == Some(Expiry::ByClock) {
+                margins.push(wanted.plan.staging.margin);
+                script = "login a; a calls; a refreshes RT1 AT2 RT2; a fails; a calls; a fails".to_owned();
+            }
+            recordings.add(wanted.clone(), script::record(&wanted.plan, &script));
+        }
+    };
+    assert_eq!((margins, basics.causes(ALL, &target)), (vec![None, Some(60)], vec!["refresh/run-out"]));
+}
