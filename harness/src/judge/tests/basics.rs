@@ -349,3 +349,16 @@ fn the_clock_is_tried_under_the_measured_margin_and_takes_a_call_that_works() {
     };
     assert_eq!((margins, basics.causes(ALL, &target)), (vec![None, Some(60)], vec!["refresh/run-out"]));
 }
+
+#[test]
+fn the_store_is_watched_in_two_worlds_of_new_processes() {
+    let (target, mut recordings, mut watched) =
+        (target("features = ['store-calls']"), Recordings::default(), Vec::new());
+    while Basics::climb(&target, ALL, &mut recordings).is_none() {
+        for wanted in recordings.take_wanted() {
+            watched.extend(wanted.plan.watch.then_some(wanted.plan.processes));
+            recordings.add(wanted.clone(), script::record(&wanted.plan, &SOUND.play(&target, &wanted)));
+        }
+    }
+    assert_eq!(watched, [Lifespan::New; 2]);
+}
