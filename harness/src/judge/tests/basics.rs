@@ -354,9 +354,9 @@ fn the_clock_is_tried_under_the_measured_margin_and_takes_a_call_that_works() {
 fn the_store_is_watched_in_two_worlds_of_new_processes() {
     let (target, mut recordings, mut watched) =
         (target("features = ['store-calls']"), Recordings::default(), Vec::new());
-    while Basics::climb(&target, ALL, &mut recordings).is_none() {
+    while Basics::climb(&target, Scope { store: true, ..ALL }, &mut recordings).is_none() {
         for wanted in recordings.take_wanted() {
-            watched.extend(wanted.plan.watch.then_some(wanted.plan.processes));
+            watched.extend((wanted.plan.watch && wanted.plan.staging.probe).then_some(wanted.plan.processes));
             recordings.add(wanted.clone(), script::record(&wanted.plan, &SOUND.play(&target, &wanted)));
         }
     }

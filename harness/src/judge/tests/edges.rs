@@ -125,9 +125,10 @@ fn a_preset_rules_out_what_contradicts_it_and_what_it_keeps_from_occurring() {
         (rule(keys, &["login a; z closes; z asks"]), rule(keys, &["login a; a calls; REFRESH; a works"]));
     assert_eq!([&unstaged, &unproven, &failed, &passed].map(|it| it.is_unstaged()), [true, false, false, false]);
     for (without, verdict) in [(&passed, Verdict::NotApplicable), (&unproven, Verdict::Inconclusive)] {
-        let mut case = unstaged.case("id", &plan(keys), false);
+        let mut case = unstaged.case("id", &Plan { title: "title".into(), ..plan(keys) }, false);
         without.settle_unstaged(&mut case);
-        assert_eq!((case.verdict, &*case.id), (verdict, "id"));
+        assert_eq!((case.verdict, &*case.id, &*case.title, case.proves.len()), (verdict, "id", "title", 1));
+        assert!(case.reason.unwrap().ends_with("its situation never occurred."));
     }
 }
 
@@ -160,4 +161,9 @@ fn a_flake_before_a_remedy_is_not_forgotten() {
 #[test]
 fn a_call_that_should_have_been_refused_has_lost_no_grant() {
     check("", &[("inconclusive", "login a; a calls; a must refuses; a uses AT1; a works")]);
+    let torn = "login a; arm b; b calls; b does truncate t; b does write t killed; b killed";
+    check(
+        "",
+        &[("inconclusive", &format!("{torn}; c logs-in; c must refuses; c does read t; c redeems AT2 RT2; c works"))],
+    );
 }

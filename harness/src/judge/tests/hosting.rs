@@ -59,6 +59,7 @@ fn a_false_success_is_no_daemon() {
         "login a; a calls; a uses AT1; a works; b calls; b works",
         "login a; a calls; a uses AT1; a works; b calls; a uses AT1 401; b works",
         "login a; a calls; b calls; a uses AT1; a works; b works",
+        "login a; b calls; a uses AT1; b uses AT1; b works; c calls; c works",
     ] {
         let (plan, ..) = climb("", |plan| if plan.staging.has_daemon { OWN } else { script }.to_owned());
         assert_eq!(plan.title, "blocked", "{script}");
