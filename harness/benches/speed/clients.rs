@@ -30,7 +30,8 @@ pub fn cold_start() -> Result<()> {
     let native = files.map(|it| it.into_path()).find(|it| it.ends_with("bin/codex")).context("no codex binary")?;
     let codex = cold("codex", "codex, its native binary", |login| {
         let began = Instant::now();
-        let mut host = Host::start(&format!("{native:?} app-server"), &login.store)?;
+        let mut host =
+            Host::start(&format!("{native:?} app-server --config mcp_servers.lab.enabled=true"), &login.store)?;
         host.ask("initialize", json!({"clientInfo": {"name": "bench", "version": "1"}}))?;
         host.send(json!({"method": "initialized"}))?;
         names_a_tool(&host.ask("mcpServerStatus/list", json!({}))?).map(|()| meter::since(began))

@@ -38,7 +38,15 @@ pub fn harness() -> Result<()> {
     sheet.judge("`grantlab` at ten times the size");
 
     table::heading(["Command", "Wall", "CPU"]);
-    for line in ["explore", "doctor", "list", "explain fence.no-replay", "init", "install codex", "completions bash"] {
+    for line in [
+        "explore --preemptions 0",
+        "doctor",
+        "list",
+        "explain fence.no-replay",
+        "init",
+        "install codex",
+        "completions bash",
+    ] {
         let cost =
             meter::typical(|| run(&mut command(&format!("grantlab {line}"), tempfile::tempdir()?.path()), &[0]))?;
         table::row([&format!("`{line}`"), &time(cost.wall), &time(cost.cpu)]);

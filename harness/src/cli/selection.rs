@@ -18,7 +18,7 @@ pub struct Selection {
     /// Take each filter for a whole id.
     #[arg(long, requires = "filter")]
     exact: bool,
-    /// Finish in seconds: leave out the cases that wait for more than 2 s, and try a sample of the store calls.
+    /// Finish sooner: leave out the cases that wait for more than 2 s, and try a sample of the store calls.
     #[arg(long, conflicts_with = "slow")]
     pub quick: bool,
     /// Include the cases that wait for more than 35 s.
