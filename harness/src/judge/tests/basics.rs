@@ -362,3 +362,25 @@ fn the_store_is_watched_in_two_worlds_of_new_processes() {
     }
     assert_eq!(watched, [Lifespan::New; 2]);
 }
+
+#[test]
+fn a_probe_whose_call_fails_shows_neither_a_refresh_that_works_nor_a_margin() {
+    let (target, mut recordings) = (target(""), Recordings::default());
+    let basics = loop {
+        if let Some(basics) = Basics::climb(&target, ALL, &mut recordings) {
+            break basics;
+        }
+        for wanted in recordings.take_wanted() {
+            let script = match (wanted.plan.closing_expiry(), wanted.plan.processes) {
+                (Some(Expiry::AtServer), Lifespan::Live) => {
+                    "login a; a calls; a uses AT1; a works; a calls; a refreshes RT1 AT2 RT2; a fails".to_owned()
+                }
+                (None, Lifespan::New) => "login a; a calls; a fails".to_owned(),
+                _ => SOUND.play(&target, &wanted),
+            };
+            recordings.add(wanted.clone(), script::record(&wanted.plan, &script));
+        }
+    };
+    assert_eq!(basics.causes(ALL, &target), ["refresh/on-401"]);
+    assert!(basics.rungs.iter().flat_map(|rung| &rung.details).any(|line| line.contains("could not be measured")));
+}

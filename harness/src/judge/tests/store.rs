@@ -77,6 +77,7 @@ fn a_reader_loses_something_only_if_half_a_save_alone_made_it_fail() {
         (false, PAUSED, "c does read t; c does lock x; c fails"),
         (false, PAUSED, "c does read t; c uses AT1 503; c fails"),
         (false, TORN, "c does read t; c fails"),
+        (true, "b calls; b does truncate t; d calls; b does write t held", "c does read t; c fails"),
         (
             false,
             "b calls; b does read t; b does truncate x; b does write t held",

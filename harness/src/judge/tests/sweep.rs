@@ -87,6 +87,7 @@ fn a_sweep_shows_its_first_failure_and_names_the_point_of_each_other_rule() {
     assert_eq!(plan(&saved.plan).points(), "b's remove of */*");
     let places: Vec<_> = ruling.breaches.iter().map(|it| it.message.starts_with("At b's write of */*, ")).collect();
     assert_eq!(places[..3], [false, false, true]);
+    assert!(ruling.breaches[2].witnesses.is_empty());
     assert_eq!(sweep(KILLS, None, &[SAVES, SAVES, KILLED, SAVES]).1.counterexample, None);
 }
 
@@ -117,6 +118,8 @@ fn a_second_open_point_is_swept_under_each_first_one_that_was_reached() {
     let lost = run("held", "", "z closes; z asks");
     let keys = "steps = [{ login = 'a' }, { hold-at.process = 'b' }, { hold-at.process = 'c' }]";
     check(keys, None, &[("pass", "4 tried.", &[&survey, &first, &both, &first, &both])]);
+    let more = first.replace("c calls;", "c calls; c does truncate t;");
+    check(keys, Some(1), &[("pass", "2 tried, 2 left out.", &[&survey, &more, &both])]);
     check(
         keys,
         Some(1),
