@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::Driver;
 use super::login::Browsing;
-use crate::history::{Expect, Name, Outcome, Tamper, Task};
+use crate::history::{Expect, Name, Tamper, Task};
 use crate::net::Subject;
 use crate::plan::{Options, Who};
 use crate::target::TargetError;
@@ -19,9 +19,7 @@ impl Driver<'_> {
             self.tamper(Tamper::FreeLock).await?;
         }
         let abandoned = self.flights.iter().filter(|flight| matches!(flight.browsing, Browsing::Deferred(_)));
-        for process in abandoned.map(|flight| flight.process).collect::<Vec<_>>() {
-            self.kill(process, Outcome::Interrupted).await;
-        }
+        self.interrupt(abandoned.map(|flight| flight.process).collect()).await;
         self.settle(&self.flights.iter().map(|flight| flight.id).collect::<Vec<_>>()).await;
         self.end_those_that_met_an_error().await?;
         if self.launcher.disk_full {
@@ -40,9 +38,7 @@ impl Driver<'_> {
         if let Some(how) = self.plan.closing_expiry().filter(|_| !self.hung) {
             self.expire(how, end).await;
         }
-        if self.plan.staging.ends_daemon.is_some() {
-            self.end_daemons().await;
-        }
+        self.end_daemons().await;
         let only_process = self.names.first().copied().filter(|_| !self.target.file.has("shared-store"));
         for server in self.plan.servers_in_use() {
             failing_since = failing_since.filter(|_| server == 0);

@@ -16,10 +16,15 @@ impl Driver<'_> {
     pub(super) async fn kill_all(&mut self, who: Who) -> Result<(), TargetError> {
         let processes = self.find(who);
         self.kill_replicas(who).await?;
+        self.interrupt(processes).await;
+        Ok(())
+    }
+
+    /// Kills these processes, whose operations then count as interrupted.
+    pub(super) async fn interrupt(&mut self, processes: Vec<Process>) {
         for process in processes {
             self.kill(process, Outcome::Interrupted).await;
         }
-        Ok(())
     }
 
     pub(super) async fn suspend(&mut self, who: Who, paused: bool) -> Result<(), TargetError> {
@@ -56,9 +61,7 @@ impl Driver<'_> {
     pub(super) async fn end_daemons(&mut self) {
         let processes = self.signal_daemons(&self.find(Who::All));
         self.await_exit(&processes).await;
-        for process in processes {
-            self.kill(process, Outcome::Interrupted).await;
-        }
+        self.interrupt(processes).await;
     }
 
     /// The pauses are those of a host that is in a hurry to quit.
@@ -98,9 +101,7 @@ impl Driver<'_> {
         idle.iter().for_each(|process| self.stop(*process, false));
         self.signal_daemons(&idle);
         self.await_exit(&idle).await;
-        for process in processes {
-            self.kill(process, Outcome::Interrupted).await;
-        }
+        self.interrupt(processes).await;
         Ok(())
     }
 

@@ -187,9 +187,7 @@ impl Driver<'_> {
         if self.members.iter().all(|member| member.session.has_exited()) {
             self.note(Happening::Quit);
         }
-        for process in self.find(Who::All) {
-            self.kill(process, Outcome::Interrupted).await;
-        }
+        self.interrupt(self.find(Who::All)).await;
     }
 
     fn survey(&mut self, who: Who) {

@@ -68,6 +68,11 @@ impl History {
         logs.any(|log| phrases.iter().any(|phrase| log.contains(&phrase.to_lowercase())))
     }
 
+    /// Whether any operation hung.
+    pub fn has_hang(&self) -> bool {
+        self.operations.iter().any(Operation::hung)
+    }
+
     /// When this first happened.
     pub fn when(&self, what: &Happening) -> Option<Moment> {
         self.events.iter().find(|event| event.what == *what).map(|event| event.at)

@@ -111,8 +111,7 @@ impl Reading<'_> {
         if !self.plan.staging.is_generated {
             return Some(false);
         }
-        let hung = |recorded: &Recorded| recorded.history.operations.iter().any(Operation::hung);
-        let control = recordings.of_control(&self.plan.without_store_points(), hung)?;
+        let control = recordings.of_control(&self.plan.without_store_points(), |it| it.history.has_hang())?;
         Some(Obligations::of(&Run::of(&control)).owed().any(|(call, _)| call.asked_for_login()))
     }
 
@@ -180,8 +179,7 @@ impl Reading<'_> {
             let (history, mut refreshes) = (&recorded.history, recorded.history.requests_to(Endpoint::Refresh));
             history.steps.get(step).is_some_and(|moved| refreshes.any(|refresh| refresh.arrived > *moved))
         };
-        let hung = |recorded: &Recorded| recorded.history.operations.iter().any(Operation::hung);
-        Some(refreshes(&recordings.of_control(&control, |it| hung(it) && !refreshes(it))?))
+        Some(refreshes(&recordings.of_control(&control, |it| it.history.has_hang() && !refreshes(it))?))
     }
 
     /// Whether the client did what a pass of this rule takes, given that its situation occurred.

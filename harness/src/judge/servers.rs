@@ -3,7 +3,7 @@
 
 use super::outage::is_refused_refresh;
 use super::{Doubt, Judge, Recorded, Recordings, Ruling};
-use crate::history::{Endpoint, Happening, History, Issuer, Operation, Recording, SecretKind};
+use crate::history::{Endpoint, Happening, History, Issuer, Recording, SecretKind};
 use crate::plan::Plan;
 use crate::rules::{Assessment, Breach, Run, situations};
 use crate::world::{Migration, Revocation};
@@ -56,7 +56,7 @@ impl Judge<'_> {
         let may_blame = plan.servers_in_use().len() > 1 && !situations::overlapped(&Run::of(&part.recording));
         let Some(loss) = part.breaches.iter().find(is_loss).filter(|_| may_blame) else { return Some(None) };
         let control = plan.only_at(server);
-        let recorded = recordings.of_control(&control, |it| it.history.operations.iter().any(Operation::hung))?;
+        let recorded = recordings.of_control(&control, |it| it.history.has_hang())?;
         let alone = self.read_one(&control, part_at(server, &recorded), recordings)?;
         let is_kept =
             alone.breaches.is_empty() && alone.doubt.is_none() && goes_as_far(&alone.recording, &part.recording);

@@ -1,6 +1,6 @@
 //! The small plans of the ladder. They expect nothing and have no closing calls, so no failure is waited out.
 
-use crate::history::{Expect, Happening, Name, Operation, Outcome};
+use crate::history::{Expect, Happening, Name, Outcome};
 use crate::judge::{Recorded, Recordings};
 use crate::plan::{Action, Names, Plan, Staging, Step};
 use crate::target::TargetFile;
@@ -23,7 +23,7 @@ impl Prober<'_> {
     /// The run of a probe that counts. A hang may be the machine's fault, and a crash is reported but blocks nothing
     /// unless it repeats.
     pub fn run(&mut self, plan: &Plan) -> Option<Recorded> {
-        self.recordings.of_control(plan, |it| crashed(it) || it.history.operations.iter().any(Operation::hung))
+        self.recordings.of_control(plan, |it| crashed(it) || it.history.has_hang())
     }
 
     /// The least that a client must manage before anything else can be judged.
